@@ -1,0 +1,43 @@
+import re
+
+import pytest
+
+from mmdet_ovext.prompts import MAX_CLASSES, MAX_NAME_LENGTH, class_names
+
+
+def test_a_string_is_one_class():
+    assert class_names('can') == ('can',)
+    assert class_names('st. bernard, large') == ('st. bernard, large',)
+
+
+def test_order_and_spelling_are_the_callers():
+    names = ['dump truck', 'truck', 'Dining_Table', 'bow_(weapon)', 'bow_(decorative_ribbons)']
+    assert class_names(names) == tuple(names)
+    assert class_names(iter(names)) == tuple(names)
+
+
+def test_limits_are_inclusive():
+    assert len(class_names(f'c{i}' for i in range(MAX_CLASSES))) == MAX_CLASSES
+    assert class_names('x' * MAX_NAME_LENGTH) == ('x' * MAX_NAME_LENGTH,)
+
+
+@pytest.mark.parametrize(
+    'text, message',
+    [
+        ([], 'empty'),
+        (None, 'got None'),
+        ({'cat'}, 'ordered'),
+        (['cat', 3], '3 is not a string'),
+        ([['cat']], "['cat'] is not a string"),
+        ('', "'' is blank"),
+        (['cat', ' \t'], "' \\t' is blank"),
+        (['cat', 'dog', 'cat'], "'cat' is repeated"),
+        (['hot dog', 'Hot  dog '], "'Hot  dog ' is repeated (first given as 'hot dog')"),
+        (['x' * (MAX_NAME_LENGTH + 1)], '501 characters'),
+        ([f'c{i}' for i in range(MAX_CLASSES + 1)], '50,001 classes'),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_lists_are_refused(text, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        class_names(text)
