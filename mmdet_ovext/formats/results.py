@@ -1,0 +1,95 @@
+"""COCO results lists, in which ``category_id`` is the class that was asked for."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .annotations import ImageId
+from .records import (
+    FilePath,
+    box_field,
+    check_records,
+    field,
+    is_number,
+    read_json,
+    reference_field,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What a detector returned for one prompt, that is, one class in one image.
+
+    Attributes:
+        image_id: The image.
+        category_id: The class asked for.
+        scores: (D,) float64, falling.
+        boxes_xywh: (D, 4) float64, in the same order. Scoring a negative prompt needs no boxes,
+            so it may leave them out.
+    """
+
+    image_id: ImageId
+    category_id: int
+    scores: np.ndarray
+    boxes_xywh: np.ndarray | None
+
+    @classmethod
+    def from_rows(cls, image_id: ImageId, category_id: int, rows: np.ndarray | list) -> 'Answer':
+        """Build from rows of x, y, width, height and score. Tied scores keep their order."""
+        table = np.asarray(rows, dtype=np.float64).reshape(-1, 5)
+        order = np.argsort(-table[:, 4], kind='stable')
+        return cls(image_id, category_id, table[order, 4], table[order, :4])
+
+
+def read_results(
+    path: FilePath, dataset: dict, ann_path: FilePath
+) -> dict[tuple[ImageId, int], Answer]:
+    """Read a COCO results list that refers to ``dataset``, which was read from ``ann_path``.
+
+    Returns:
+        The answer to each (image id, category id) that has a box.
+
+    Raises:
+        FileNotFoundError: There is no such file.
+        ValueError: The file is not a list, or a record has an unknown id, a malformed box or a
+            score that is not finite.
+    """
+    records = read_json(path)
+    if isinstance(records, dict) and 'annotations' in records:
+        raise ValueError(
+            f'{path}: this is a COCO data set with ids of its own, as `ovext detect` writes, not '
+            'a results list of image_id, category_id, bbox and score with the ids of '
+            f'{ann_path}; the `outfile` option of BackgroundFPMetric writes one'
+        )
+    image_ids = {image['id'] for image in dataset['images']}
+    category_ids = {category['id'] for category in dataset['categories']}
+    among_images, among_categories = f'the images of {ann_path}', f'the categories of {ann_path}'
+    rows = defaultdict(list)
+
+    def add(record: dict) -> None:
+        image_id = reference_field(record, 'image_id', image_ids, among_images)
+        category_id = reference_field(record, 'category_id', category_ids, among_categories)
+        score = field(record, 'score', is_number, 'a finite number, not NaN or text')
+        rows[image_id, category_id].append((*box_field(record), score))
+
+    check_records(records, f'{path}: results', add)
+    return {prompt: Answer.from_rows(*prompt, found) for prompt, found in rows.items()}
+
+
+def write_results(path: FilePath, answers: Iterable[Answer]) -> None:
+    """Write a COCO results list, one box at a time and with every digit."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with open(path, 'w', encoding='utf-8') as file:
+        file.write('[')
+        separator = '\n'
+        for answer in answers:
+            assert answer.boxes_xywh is not None
+            prompt = {'image_id': answer.image_id, 'category_id': answer.category_id}
+            for box, score in zip(answer.boxes_xywh.tolist(), answer.scores.tolist(), strict=True):
+                file.write(separator + json.dumps({**prompt, 'bbox': box, 'score': score}))
+                separator = ',\n'
+        file.write('\n]\n')
