@@ -1,0 +1,19 @@
+"""Metrics, and the arithmetic behind them."""
+
+from .background_fp import TARGETS, background_fp_metrics, format_scores
+from .background_fp_metric import BackgroundFPMetric
+from .base_novel_metric import BaseNovelMetric
+from .fpr import allowed_false_positives, false_positive_rate, threshold_for_fpr
+from .matching import GroundTruth
+
+__all__ = [
+    'TARGETS',
+    'BackgroundFPMetric',
+    'BaseNovelMetric',
+    'GroundTruth',
+    'allowed_false_positives',
+    'background_fp_metrics',
+    'false_positive_rate',
+    'format_scores',
+    'threshold_for_fpr',
+]

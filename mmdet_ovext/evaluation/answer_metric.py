@@ -1,0 +1,91 @@
+"""What our metrics share: an annotation file, and data samples read as answers to prompts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.evaluator import BaseMetric
+
+from ..formats import Answer, ImageId, read_annotations
+from .matching import GroundTruth
+
+
+class AnswerMetric(BaseMetric):
+    """Base of the metrics that keep one ``(image id, answers)`` record per dataset item.
+
+    mmengine drops the samples that pad a distributed run by cutting the records to the length of
+    the dataset, so any other count would lose or repeat images.
+
+    Args:
+        ann_file: COCO or LVIS annotations. Only the images that are processed are scored.
+        **kwargs: Options of mmengine's ``BaseMetric``.
+    """
+
+    def __init__(self, ann_file: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ann_file = ann_file
+        self.annotations = read_annotations(ann_file, with_files=False)
+        self.truth = GroundTruth(self.annotations)
+        self._sizes = {
+            image['id']: (image.get('height'), image.get('width'))
+            for image in self.annotations['images']
+        }
+
+    def sample_answers(self, sample: dict, category_ids: Sequence[int]) -> list[Answer]:
+        """Check a sample and split its boxes by label; label i is ``category_ids[i]``."""
+        image_id = sample['img_id']
+        self._check_image(sample)
+        found = sample['pred_instances']
+        labels = torch.as_tensor(found['labels']).cpu().numpy()
+        boxes, scores = (
+            torch.as_tensor(found[key]).detach().cpu().double().numpy()
+            for key in ('bboxes', 'scores')
+        )
+        rows = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2], scores])  # (D, 5)
+
+        problems = {
+            'a NaN or infinite score': ~np.isfinite(scores),
+            'a NaN or infinite box': ~np.isfinite(boxes),
+            'a box of negative size': rows[:, 2:4] < 0,
+            f'a label outside the {len(category_ids)} classes that were asked for': (
+                (labels < 0) | (labels >= len(category_ids))
+            ),
+        }
+        for problem, wrong in problems.items():
+            if wrong.any():
+                raise ValueError(f'{self.describe(sample)}: the detector returned {problem}')
+        return [
+            Answer.from_rows(image_id, category_id, rows[labels == label])
+            for label, category_id in enumerate(category_ids)
+        ]
+
+    def all_answers(self, records: Sequence[tuple[ImageId, list[Answer]]]) -> list[Answer]:
+        """Join the collected records, in the order of their image ids."""
+        for image_id, count in Counter(image_id for image_id, _ in records).items():
+            if count > 1:
+                raise ValueError(f'{self.ann_file}: image {image_id!r} was tested {count} times')
+        ordered = sorted(records, key=lambda record: record[0])
+        return list(chain.from_iterable(answers for _, answers in ordered))
+
+    def describe(self, sample: dict) -> str:
+        """Name a sample at the start of an error message."""
+        path = f' ({sample["img_path"]})' if sample.get('img_path') else ''
+        return f'{self.ann_file}: image {sample["img_id"]!r}{path}'
+
+    def _check_image(self, sample: dict) -> None:
+        if sample['img_id'] not in self._sizes:
+            raise ValueError(
+                f'{self.describe(sample)}: unknown image id; '
+                'give the metric the same ann_file as the dataset'
+            )
+        annotated = self._sizes[sample['img_id']]
+        decoded = tuple(sample.get('ori_shape', annotated))[:2]
+        if None not in annotated and decoded != annotated:
+            raise ValueError(
+                f'{self.describe(sample)}: the photo is {decoded[1]} x {decoded[0]} pixels, but '
+                f'annotated as {annotated[1]} x {annotated[0]}; was it resized, or annotated '
+                'without its EXIF rotation?'
+            )

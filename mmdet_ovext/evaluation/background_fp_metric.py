@@ -1,0 +1,91 @@
+"""The background false-positive benchmark as an mmengine metric."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from mmdet.registry import METRICS
+from mmengine.logging import print_log
+
+from ..formats import Answer, require_negative_prompt, write_results
+from .answer_metric import AnswerMetric
+from .background_fp import background_fp_metrics, format_scores
+
+
+@METRICS.register_module()
+class BackgroundFPMetric(AnswerMetric):
+    """AP at 0.01, 0.05, 0.1 and 0.25 false positives per negative prompt.
+
+    It scores the items of a ``ProbingDataset``. Besides ``pred_instances``, a sample needs the
+    metainfo ``img_id``, ``prompt_cat_ids``, ``prompt_positive`` and ``answered_per_class``. True
+    boxes come from the file, so dumped samples can be scored offline.
+
+    Args:
+        ann_file: The dataset's COCO or LVIS annotations.
+        outfile: Where to write all boxes as a COCO results list, for ``ovext score``. Without it,
+            only the scores of negative prompts are kept in memory.
+        **kwargs: Options of mmengine's ``BaseMetric``.
+    """
+
+    default_prefix = 'bgfp'
+
+    def __init__(self, ann_file: str, *, outfile: str | None = None, **kwargs: Any) -> None:
+        super().__init__(ann_file, **kwargs)
+        if outfile is not None and os.path.isdir(outfile):
+            raise ValueError(f'outfile {outfile} is a folder; give the name of a JSON file')
+        if outfile is not None and os.path.exists(outfile) and os.path.samefile(outfile, ann_file):
+            raise ValueError(f'outfile {outfile} would overwrite the annotations')
+        self.outfile = outfile
+        self._category_ids = {category['id'] for category in self.annotations['categories']}
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        """Keep one record per image."""
+        for sample in data_samples:
+            self._check_fields(sample)
+            answers = self.sample_answers(sample, sample['prompt_cat_ids'])
+            self._check_prompts(sample, answers)
+            if self.outfile is None:
+                answers = [
+                    answer if self.truth.is_positive(answer) else replace(answer, boxes_xywh=None)
+                    for answer in answers
+                ]
+            self.results.append((sample['img_id'], answers))
+
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        """Fit the thresholds on all images together, and log the table."""
+        answers = self.all_answers(results)
+        require_negative_prompt(map(self.truth.is_positive, answers), self.ann_file)
+        metrics = background_fp_metrics(answers, self.truth)
+        print_log(f'Background false positives: {format_scores(metrics)}', logger='current')
+        if self.outfile is not None:
+            write_results(self.outfile, answers)
+            print_log(f'Results are saved in {self.outfile}', logger='current')
+        return metrics
+
+    def _check_fields(self, sample: dict) -> None:
+        for key in ('img_id', 'prompt_cat_ids', 'prompt_positive'):
+            if key not in sample:
+                raise ValueError(
+                    f'BackgroundFPMetric needs {key!r} in each sample: use ProbingDataset, and '
+                    'list the key in the meta_keys of PackDetInputs'
+                )
+        if not sample.get('answered_per_class'):
+            raise ValueError(
+                f'{self.describe(sample)}: the detector does not ask one class per prompt (the '
+                "sample has no 'answered_per_class'); use a detector of mmdet_ovext, and list "
+                "'text' and 'per_class' in the meta_keys of PackDetInputs"
+            )
+
+    def _check_prompts(self, sample: dict, answers: list[Answer]) -> None:
+        for answer, positive in zip(answers, sample['prompt_positive'], strict=True):
+            if answer.category_id not in self._category_ids:
+                problem = f'unknown category id {answer.category_id}'
+            elif positive != self.truth.is_positive(answer):
+                problem = f'the dataset disagrees on whether category {answer.category_id} is there'
+            else:
+                continue
+            raise ValueError(
+                f'{self.describe(sample)}: {problem}; give the metric the same ann_file as the '
+                'dataset'
+            )

@@ -1,0 +1,77 @@
+"""COCO box AP, split into the classes seen in training and those that were not."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mmdet.registry import METRICS
+from mmengine.logging import print_log
+from terminaltables import AsciiTable
+
+from ..formats import select_classes
+from .answer_metric import AnswerMetric
+from .average_precision import mean_ap, precision_curves
+from .background_fp import format_ap
+from .matching import match_answers
+
+
+@METRICS.register_module()
+class BaseNovelMetric(AnswerMetric):
+    """Base and novel box AP, under the keys of mmdet's ``OVCocoMetric``.
+
+    The dataset's metainfo gives ``classes``, in the order of the labels, ``base_classes`` and
+    ``novel_classes``. Unlike ``OVCocoMetric``, this finds each label's category by name and not by
+    its place in the file, scores only the images that were tested, returns its keys when there are
+    no detections too, and does not round. A group of classes with no object gets -1.
+
+    Args:
+        ann_file: COCO annotations.
+        **kwargs: Options of mmengine's ``BaseMetric``.
+    """
+
+    default_prefix = 'coco'
+
+    def __init__(self, ann_file: str, **kwargs: Any) -> None:
+        super().__init__(ann_file, **kwargs)
+        if self.truth.is_lvis:
+            raise ValueError(
+                f"{ann_file}: LVIS annotations do not label every class in every image; use mmdet's "
+                'LVISMetric'
+            )
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        """Keep one record per image."""
+        if not self.results:  # the start of a run, by when the dataset's metainfo is known
+            self._category_ids = self._find_categories('classes')
+        for sample in data_samples:
+            answers = self.sample_answers(sample, self._category_ids)
+            answers = [a for a in answers if len(a.scores) or self.truth.is_positive(a)]
+            self.results.append((sample['img_id'], answers))
+
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        """Return AP and AP50 of the base, the novel and all classes, and log them per class."""
+        answers = self.all_answers(results)
+        num_objects = self.truth.count_objects(answers)
+        curves = precision_curves(match_answers(answers, self.truth), num_objects)
+
+        def score(category_ids: list[int]) -> tuple[float, float]:
+            return mean_ap(curves[c] for c in category_ids if c in curves)
+
+        metrics, splits = {}, {}
+        for split in ('base', 'novel'):
+            category_ids = self._find_categories(f'{split}_classes')
+            metrics[f'{split}_ap'], metrics[f'{split}_ap50'] = score(category_ids)
+            splits.update(dict.fromkeys(category_ids, split))
+        category_ids = self._find_categories('classes')
+        metrics['bbox_mAP'], metrics['bbox_mAP_50'] = score(category_ids)
+
+        rows = [['class', 'split', 'objects', 'AP', 'AP50']]
+        for name, c in zip(self.dataset_meta['classes'], category_ids, strict=True):
+            rows.append([name, splits.get(c, ''), num_objects[c], *map(format_ap, score([c]))])
+        print_log('\n' + AsciiTable(rows).table, logger='current')
+        return metrics
+
+    def _find_categories(self, key: str) -> list[int]:
+        if key not in (self.dataset_meta or {}):
+            raise ValueError(f"BaseNovelMetric needs {key!r} in the dataset's metainfo")
+        selected = select_classes(self.annotations, self.dataset_meta[key], self.ann_file)
+        return [category['id'] for category in selected['categories']]
