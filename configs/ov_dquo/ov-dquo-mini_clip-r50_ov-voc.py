@@ -1,0 +1,47 @@
+# The full-size model's classes, at a size that trains on two CPU cores.
+_base_ = [
+    '../_base_/models/ov-dquo_clip-r50.py',
+    '../_base_/datasets/ov-voc.py',
+    '../_base_/default_runtime.py',
+]
+
+max_epochs = 12
+width = 128
+
+attention = dict(embed_dims=width, num_heads=4, num_levels=2)
+ffn = dict(embed_dims=width, feedforward_channels=512)
+model = dict(
+    num_queries=100,
+    anchor_sizes=(0.2, 0.5),
+    # The photos and their mirror images are all that CLIP ever sees, so its maps are kept.
+    backbone=dict(out_indices=(2, 3), templates='simple', cache_gb=8),
+    neck=dict(in_channels=[1024, 2048], out_channels=width, num_outs=2),
+    positional_encoding=dict(num_feats=width // 2),
+    encoder=dict(num_layers=2, layer_cfg=dict(self_attn_cfg=attention, ffn_cfg=ffn)),
+    decoder=dict(
+        num_layers=3,
+        layer_cfg=dict(
+            self_attn_cfg=dict(embed_dims=width, num_heads=4),
+            cross_attn_cfg=attention,
+            ffn_cfg=ffn,
+        ),
+    ),
+    roqis=dict(num_candidates=130),
+    denoising=dict(num_classes=15, num_positives=12),
+    bbox_head=dict(embed_dims=width, encoder_repeats=4, score_from='c5'),
+)
+
+optim_wrapper = dict(
+    type='OptimWrapper',
+    optimizer=dict(type='AdamW', lr=6e-4, weight_decay=0.05),
+    clip_grad=dict(max_norm=0.1),
+)
+param_scheduler = [
+    dict(type='LinearLR', start_factor=0.04, end=200, by_epoch=False),
+    dict(type='CosineAnnealingLR', eta_min=1e-6, by_epoch=False),  # ends with the last epoch
+]
+train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=max_epochs, val_interval=max_epochs)
+val_cfg = dict(type='ValLoop')
+test_cfg = dict(type='TestLoop')
+default_hooks = dict(checkpoint=dict(max_keep_ckpts=2))
+randomness = dict(seed=0)

@@ -1,0 +1,10 @@
+"""Trustworthy open-vocabulary detection for MMDetection.
+
+Importing the package repairs the stack where it needs it, then registers everything in mmdet's
+own registries.
+"""
+
+from . import compat  # must come first: mmdet does not import without it
+
+# isort: split
+from . import apis, checkpoints, datasets, evaluation, models, ops

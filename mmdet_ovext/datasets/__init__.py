@@ -1,0 +1,1 @@
+from . import base_novel, probing, transforms

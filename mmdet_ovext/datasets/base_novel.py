@@ -1,0 +1,97 @@
+"""A COCO-format data set split into base classes, which train, and novel ones, which do not."""
+
+import os.path as osp
+from collections import defaultdict
+from typing import Any
+
+from mmdet.datasets import CocoDataset
+from mmdet.registry import DATASETS
+
+from ..formats import read_annotations, select_classes
+from ..formats.pseudo_labels import read_pseudo_labels
+from .transforms.unknown_boxes import unknown_label
+
+
+@DATASETS.register_module()
+class BaseNovelDataset(CocoDataset):
+    """Gives base boxes and names in training, and those of all classes in ``test_mode``.
+
+    The annotation file may hold novel boxes: training never sees them, or their names. Each item
+    has the class names, in label order, as ``text``.
+
+    Args:
+        novel_classes: Names from the file that are held out.
+        base_classes: The names to train on; by default all the others.
+        pseudo_file: Unknown boxes in OV-DQUO's format, relative to ``data_root``.
+        filter_cfg: ``filter_empty_gt`` leaves out images with no box, in ``test_mode`` too.
+        **kwargs: ``CocoDataset``'s.
+    """
+
+    METAINFO: dict = {}  # noqa: RUF012
+
+    def __init__(
+        self,
+        *,
+        novel_classes: tuple[str, ...] = (),
+        base_classes: tuple[str, ...] | None = None,
+        pseudo_file: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if 'classes' in (kwargs.get('metainfo') or {}):
+            raise ValueError('BaseNovelDataset takes base_classes and novel_classes, not classes')
+        self.novel_classes = tuple(novel_classes)
+        self.base_classes = base_classes
+        self.pseudo_file = pseudo_file
+        super().__init__(**{**kwargs, 'return_classes': True})
+
+    def load_data_list(self) -> list[dict]:
+        dataset = self._split(read_annotations(self.ann_file))
+        self.cat_ids = [category['id'] for category in dataset['categories']]
+        self.cat2label = {cat_id: label for label, cat_id in enumerate(self.cat_ids)}
+        boxes = defaultdict(list)
+        for box in dataset['annotations']:
+            boxes[box['image_id']].append(box)
+        items = {
+            image['id']: self.parse_data_info(
+                dict(raw_img_info=dict(image, img_id=image['id']), raw_ann_info=boxes[image['id']])
+            )
+            for image in dataset['images']
+        }
+        if self.pseudo_file:
+            path = osp.join(self.data_root or '', self.pseudo_file)
+            for image_id, box, weight in read_pseudo_labels(path, items, self.ann_file):
+                items[image_id]['instances'].append(
+                    dict(bbox=box, bbox_label=unknown_label(weight), ignore_flag=0)
+                )
+        return list(items.values())
+
+    def _split(self, dataset: dict) -> dict:
+        """Keep the classes of this mode, in the order of their ids, and name them in the metainfo."""
+        ordered = sorted(dataset['categories'], key=lambda category: category['id'])
+        names = [category['name'] for category in ordered]
+        base, novel = self.base_classes, self.novel_classes
+        if base is None:
+            base = tuple(name for name in names if name not in novel)
+        elif not self.test_mode and set(base).isdisjoint(novel):
+            novel = ()  # a training file need not know them
+        select_classes(dataset, [*base, *novel], self.ann_file)  # a misspelt name would leak
+        if not self.test_mode:
+            novel = ()
+        classes = tuple(name for name in names if name in base or name in novel)
+        if not classes:
+            raise ValueError(f'{self.ann_file}: no base class is left to train on')
+        self._metainfo.update(classes=classes, base_classes=tuple(base), novel_classes=novel)
+        return select_classes(dataset, classes, self.ann_file)
+
+    def filter_data(self) -> list[dict]:
+        cfg = self.filter_cfg or {}
+        return [
+            item
+            for item in self.data_list
+            if (item['instances'] or not cfg.get('filter_empty_gt'))
+            and min(item['height'], item['width']) >= cfg.get('min_size', 0)
+        ]
+
+    def get_cat_ids(self, idx: int) -> list[int]:
+        """Return the labels in an image, without unknown boxes, for class-balanced sampling."""
+        return [label for label in super().get_cat_ids(idx) if label >= 0]

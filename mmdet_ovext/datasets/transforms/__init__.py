@@ -1,0 +1,1 @@
+from . import image_size, sink_prompt, unknown_boxes

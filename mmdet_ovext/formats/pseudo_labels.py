@@ -1,0 +1,45 @@
+"""Unknown boxes in the format of OV-DQUO's authors: a flat JSON list."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from .annotations import ImageId
+from .records import (
+    FilePath,
+    box_field,
+    check_records,
+    field,
+    is_number,
+    read_json,
+    reference_field,
+)
+
+
+class UnknownBox(NamedTuple):
+    image_id: ImageId
+    box: list[float]  # xyxy in pixels
+    weight: float  # the probability that it holds an object
+
+
+def read_pseudo_labels(
+    path: FilePath, image_ids: Container, ann_path: FilePath
+) -> list[UnknownBox]:
+    """Read the unknown boxes of the images of ``ann_path``, less crowds and boxes with no area.
+
+    Raises:
+        FileNotFoundError: There is no such file.
+        ValueError: A record is malformed, has a class, or refers to an unknown image.
+    """
+
+    def parse(record: dict) -> UnknownBox | None:
+        record = {'pseudo': 1, 'weight': 1, **record}
+        image_id = reference_field(record, 'image_id', image_ids, f'the images of {ann_path}')
+        field(record, 'category_id', lambda v: v == -1, '-1, since an unknown box has no class')
+        field(record, 'pseudo', bool, 'other than 0')
+        weight = field(record, 'weight', lambda v: is_number(v) and 0 <= v <= 1, 'from 0 to 1')
+        x, y, width, height = box_field(record)
+        if record.get('iscrowd') or width * height == 0:
+            return None
+        return UnknownBox(image_id, [x, y, x + width, y + height], weight)
+
+    return [box for box in check_records(read_json(path), f'{path}: boxes', parse) if box]

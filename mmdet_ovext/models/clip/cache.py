@@ -1,0 +1,66 @@
+"""A disk cache for what a frozen network computes."""
+
+import contextlib
+import hashlib
+import os
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from platformdirs import user_cache_path
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+VERSION = 1  # part of the path, so entries of another layout are never read
+
+
+def digest(tensors: Iterable[Tensor]) -> str:
+    """Hash the shapes and bytes of some tensors."""
+    result = hashlib.sha256()
+    for tensor in tensors:
+        result.update(repr((tensor.dtype, *tensor.shape)).encode())
+        result.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
+    return result.hexdigest()[:32]
+
+
+class TensorCache:
+    """Groups of tensors in a folder under ``OVEXT_CACHE``, by default the user's cache folder.
+
+    Processes may share the folder, and it may be deleted at any time. A damaged entry is a miss.
+
+    Args:
+        name: The folder's name.
+        max_gb: Nothing more is stored once the folder holds this much.
+    """
+
+    def __init__(self, name: str, max_gb: float) -> None:
+        root = os.environ.get('OVEXT_CACHE') or user_cache_path('mmdet_ovext')
+        self.folder = Path(root, f'v{VERSION}', name)
+        self.max_bytes = max_gb * 1e9
+        self._full = False
+
+    def get(self, key: str) -> dict[str, Tensor] | None:
+        try:
+            return load((self.folder / f'{key}.safetensors').read_bytes())
+        except (OSError, SafetensorError):
+            return None
+
+    def put(self, entries: dict[str, dict[str, Tensor]]) -> None:
+        """Store what fits. A full or read-only disk costs only time."""
+        partial = self.folder / f'{uuid.uuid4().hex}.partial'
+        with contextlib.suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._full = self._full or self._size() >= self.max_bytes
+            if self._full:
+                return
+            try:
+                for key, tensors in entries.items():
+                    partial.write_bytes(save({n: t.contiguous() for n, t in tensors.items()}))
+                    partial.replace(self.folder / f'{key}.safetensors')
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def _size(self) -> int:
+        return sum(file.stat().st_size for file in self.folder.glob('*.safetensors'))

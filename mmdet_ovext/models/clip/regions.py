@@ -1,0 +1,101 @@
+"""CLIP embeddings of image regions, from a ResNet's feature maps.
+
+R regions, N = H x W cells of a map, S x S bins of the attention pool, M heads of width E.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.ops import roi_align
+
+REGIONS_PER_BATCH = 256
+
+
+def roi_align_weights(boxes: Tensor, height: int, width: int, bins: int) -> Tensor:
+    """Write aligned RoIAlign, which is linear in the map, as a matrix: (R, S * S, N)."""
+
+    def along(edges: Tensor, cells: int) -> Tensor:
+        # RoIAlign is separable, and its response to an identity map is one factor.
+        identity = torch.eye(cells, device=edges.device).view(1, cells, cells, 1)
+        start, end = edges.unbind(dim=1)
+        spans = torch.stack([torch.zeros_like(start), start, torch.ones_like(end), end], dim=1)
+        return roi_align(identity, [spans], (bins, 1), aligned=True)[..., 0].mT  # (R, S, cells)
+
+    rows, columns = along(boxes[:, 1::2], height), along(boxes[:, 0::2], width)
+    weights = rows[:, :, None, :, None] * columns[:, None, :, None, :]
+    return weights.reshape(len(boxes), bins * bins, height * width)
+
+
+@torch.no_grad()
+def project_positions(pool: Any) -> None:
+    """Give an attention pool its position table as queries, keys and values, split by head."""
+    mean, bins = pool.positional_embedding[:1], pool.positional_embedding[1:]
+    for name, rows in (('q', mean), ('k', bins), ('v', bins)):
+        projected = rows @ getattr(pool, f'{name}_proj').weight.T
+        pool.register_buffer(f'{name}_pos', projected.unflatten(-1, (pool.num_heads, -1)))
+
+
+class ResNetRegions:
+    """Embeds boxes of a batch of images whose feature maps are known.
+
+    Boxes are xyxy as fractions of the unpadded image, (B, R, 4). Embeddings are fp32 unit
+    vectors without gradient, (B, R, D).
+
+    Args:
+        visual: open_clip's ``ModifiedResNet``, after :func:`project_positions`.
+        c4: Its third stage's output.
+        c5: Its fourth stage's output.
+        extents: The share of the padded width and height that each image covers, (B, 2).
+    """
+
+    @torch.no_grad()
+    def __init__(self, visual: Any, c4: Tensor, c5: Tensor, extents: Tensor) -> None:
+        self.layer4, self.pool = visual.layer4, visual.attnpool
+        self.c4, self.c5, self.extents = c4, c5, extents
+        self.bins = round((len(self.pool.positional_embedding) - 1) ** 0.5)
+        cells = c5.flatten(2).mT  # (B, N, width)
+        self.projected = [p(cells) for p in (self.pool.q_proj, self.pool.k_proj, self.pool.v_proj)]
+
+    @torch.no_grad()
+    def from_c5(self, boxes: Tensor) -> Tensor:
+        """Attention-pool each box's part of C5: cheap, since no convolution runs per box."""
+        pooled = [
+            torch.cat([self._attend(image, part) for part in rois.split(REGIONS_PER_BATCH)])
+            for image, rois in enumerate(self._to_cells(boxes, self.c5))
+        ]
+        return F.normalize(self.pool.c_proj(torch.stack(pooled)).float(), dim=-1)
+
+    @torch.no_grad()
+    def from_c4(self, boxes: Tensor) -> Tensor:
+        """Run each box's part of C4 through the last stage and the pool, as a picture of its own."""
+        pooled = [
+            self.pool(self.layer4(roi_align(c4[None], [part], 2 * self.bins, aligned=True)))
+            for c4, rois in zip(self.c4.float(), self._to_cells(boxes, self.c4))
+            for part in rois.split(REGIONS_PER_BATCH // 8)
+        ]
+        return F.normalize(torch.cat(pooled).float(), dim=-1).unflatten(0, boxes.shape[:2])
+
+    def _to_cells(self, boxes: Tensor, feature: Tensor) -> Tensor:
+        """Scale by the count of unpadded cells, not by a stride, as OV-DQUO's release does."""
+        size = self.extents.new_tensor([feature.size(3), feature.size(2)])
+        cells = (self.extents * size - 1e-6).ceil().float().to(boxes.device)
+        return boxes.float() * cells.repeat(1, 2)[:, None]
+
+    def _attend(self, image: int, rois: Tensor) -> Tensor:
+        """Pool with the mean bin as query and the bins alone as keys.
+
+        Keys and values are never resampled per box. The logits are, and then the attention is
+        spread back over the map: the same sums in an order that touches far less memory.
+        """
+        heads = self.pool.num_heads
+        q, k, v = (x[image].unflatten(-1, (heads, -1)) for x in self.projected)  # (N, M, E)
+        q_pos, k_pos, v_pos = self.pool.q_pos, self.pool.k_pos, self.pool.v_pos
+        weights = roi_align_weights(rois, *self.c5.shape[2:], self.bins)  # (R, S * S, N)
+
+        query = (torch.einsum('rn,nme->rme', weights.mean(dim=1), q) + q_pos) * q.size(-1) ** -0.5
+        logits = torch.einsum('rme,nme->rmn', query, k).contiguous() @ weights.mT
+        attention = (logits + torch.einsum('rme,sme->rms', query, k_pos)).softmax(dim=-1)
+        pooled = torch.einsum('rmn,nme->rme', attention @ weights, v)
+        return (pooled + torch.einsum('rms,sme->rme', attention, v_pos)).flatten(1)

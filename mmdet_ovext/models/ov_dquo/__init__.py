@@ -1,0 +1,19 @@
+"""OV-DQUO.
+
+Shape letters: B images, P prompts, Q queries, R regions, C classes, G target slots, U unknown
+boxes, L decoder layers, D CLIP's embedding width. Boxes are fractions of the unpadded image.
+"""
+
+from .assigner import ConditionalAssigner
+from .denoising import DenoisingTextQueryGenerator
+from .detector import OVDQUO
+from .head import WildcardMatchingHead
+from .roqis import RoQIsSelector
+
+__all__ = [
+    'OVDQUO',
+    'ConditionalAssigner',
+    'DenoisingTextQueryGenerator',
+    'RoQIsSelector',
+    'WildcardMatchingHead',
+]

@@ -1,0 +1,251 @@
+"""OV-DQUO (Wang et al., arXiv 2405.17913): DINO with text-conditioned queries on a frozen CLIP."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from mmdet.datasets import LVISV1Dataset
+from mmdet.models import DINO
+from mmdet.models.layers import MLP
+from mmdet.registry import MODELS
+from mmdet.structures import DetDataSample, SampleList
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from ...ops import use_fast_deformable_attention
+from ...prompts import class_names
+from ..clip import ResNetRegions
+from .conditioning import cosine_boost, near_unknown
+from .denoising import DenoisingQueries
+from .scoring import cosine, select_detections, to_pixels
+from .targets import collate_targets
+
+GENERAL_NAMES = tuple(LVISV1Dataset.METAINFO['classes'])
+GENERAL_TEMPLATE = 'a photo of a {}.'
+PROMPTS_PER_BATCH = 16
+
+
+class Proposals(NamedTuple):
+    """R boxes per image, from the encoder."""
+
+    logits: Tensor  # (B, R), objectness
+    boxes: Tensor  # (B, R, 4), cxcywh
+    embeddings: Tensor  # (B, R, D), CLIP's
+
+
+@MODELS.register_module()
+class OVDQUO(DINO):
+    """Detects the classes that each data sample names in its ``text``.
+
+    Args:
+        roqis: A ``RoQIsSelector``; ``None`` selects proposals by objectness alone.
+        denoising: A ``DenoisingTextQueryGenerator``; ``None`` trains without denoising.
+        wildcard: The word that stands for unknown objects in training.
+        wildcard_iou_thr: The overlap with an unknown box above which a query takes the wildcard.
+        anchor_sizes: Each level's prior box as a fraction of the image.
+        sort_queries: Order proposals by class before they meet the learned query embeddings, as
+            the release does. Results then depend on the order of the class names.
+        **kwargs: DINO's, less ``dn_cfg``.
+    """
+
+    def __init__(
+        self,
+        *,
+        roqis: dict | None = None,
+        denoising: dict | None = None,
+        wildcard: str = 'object',
+        wildcard_iou_thr: float = 0.5,
+        anchor_sizes: Sequence[float] = (0.05, 0.1, 0.2),
+        sort_queries: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        # DINO's own constructor only adds its denoising generator.
+        super(DINO, self).__init__(
+            with_box_refine=True, as_two_stage=True, num_feature_levels=len(anchor_sizes), **kwargs
+        )
+        self.roqis = MODELS.build(roqis) if roqis else None
+        self.denoising = (
+            MODELS.build(dict(denoising, embed_dims=self.embed_dims)) if denoising else None
+        )
+        self.num_candidates = self.roqis.num_candidates if self.roqis else self.num_queries
+        if self.num_candidates < self.num_queries:
+            raise ValueError(
+                f'roqis.num_candidates must be at least num_queries, {self.num_queries}'
+            )
+        self.wildcard = wildcard
+        self.wildcard_iou_thr = wildcard_iou_thr
+        self.anchor_sizes = tuple(anchor_sizes)
+        self.sort_queries = sort_queries
+
+    def _init_layers(self) -> None:
+        super()._init_layers()
+        # mmdet encodes a box in 512 channels at any width, but sizes this layer for 256 only.
+        self.decoder.ref_point_head = MLP(512, self.embed_dims, self.embed_dims, 2)
+        self.text_projection = MLP(self.backbone.net.output_dim, 128, self.embed_dims, 2)
+        use_fast_deformable_attention(self)
+
+    def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict[str, Tensor]:
+        names = _names(batch_data_samples[0])
+        if any(sample.text != batch_data_samples[0].text for sample in batch_data_samples):
+            raise ValueError('all images of a training batch must have the same classes in `text`')
+        text = self.backbone.text([*names, self.wildcard])  # (C + 1, D)
+        wildcard_label = len(names)
+        targets = collate_targets(batch_data_samples, wildcard_label)
+
+        image_sizes = [sample.img_shape for sample in batch_data_samples]
+        encoded, regions = self.encode(batch_inputs, image_sizes)
+        proposals = self.select(self.propose(encoded, regions), text[:wildcard_label])
+        labels = cosine(proposals.embeddings, text[:wildcard_label]).argmax(dim=-1)  # equation 1
+        unknown = near_unknown(proposals.boxes.detach(), targets, self.wildcard_iou_thr)
+        labels = labels.masked_fill(unknown, wildcard_label)
+
+        text = self.text_projection(text)
+        denoising = self.denoising(targets, text, wildcard_label) if self.denoising else None
+        text = text.expand(len(labels), -1, -1)
+        decoded, labels = self.decode(encoded, proposals.boxes.detach(), labels, text, denoising)
+        return self.bbox_head.loss(
+            *decoded,
+            proposal_logits=proposals.logits,
+            proposal_boxes=proposals.boxes,
+            query_labels=labels,
+            targets=targets,
+            denoising=denoising,
+        )
+
+    def encode(
+        self, images: Tensor, image_sizes: Sequence[Sequence[int]]
+    ) -> tuple[dict[str, Any], ResNetRegions]:
+        """Run backbone, neck and encoder, none of which sees the text."""
+        padded = images.shape[2:]
+        extents = torch.tensor(image_sizes, dtype=torch.float64) / torch.tensor(padded)
+        maps, regions = self.backbone(images, extents.flip(1))
+        shapes = [
+            DetDataSample(metainfo=dict(img_shape=size, batch_input_shape=padded))
+            for size in image_sizes
+        ]
+        encoder_inputs, encoded = self.pre_transformer(self.neck(maps), shapes)
+        return dict(encoded, memory=self.forward_encoder(**encoder_inputs)['memory']), regions
+
+    def propose(self, encoded: dict[str, Any], regions: ResNetRegions) -> Proposals:
+        """Return the encoder's best boxes by objectness, with their CLIP embeddings."""
+        shapes = encoded['spatial_shapes']
+        memory, anchors = self.gen_encoder_output_proposals(
+            encoded['memory'], encoded['memory_mask'], shapes
+        )
+        sizes = anchors.new_tensor(self.anchor_sizes).logit().repeat_interleave(shapes.prod(dim=1))
+        anchors[..., 2:] = torch.where(anchors[..., 2:].isinf(), torch.inf, sizes[:, None])
+
+        count = min(self.num_candidates, memory.size(1))
+        logits, tokens = self.bbox_head.objectness(memory).topk(count, dim=1)
+        boxes = self.bbox_head.propose(_pick(memory, tokens), _pick(anchors, tokens))
+        return Proposals(logits, boxes, regions.from_c5(bbox_cxcywh_to_xyxy(boxes.detach())))
+
+    def select(self, candidates: Proposals, text: Tensor) -> Proposals:
+        """Keep ``num_queries`` proposals for the classes in ``text``, (C, D) or (B, C, D)."""
+        if self.roqis is None:
+            return candidates
+        objectness = candidates.logits.detach().sigmoid()
+        kept = self.roqis(cosine(candidates.embeddings, text), objectness, self.num_queries)
+        return Proposals(*(_pick(field, kept) for field in candidates))
+
+    def decode(
+        self,
+        encoded: dict[str, Any],
+        boxes: Tensor,
+        labels: Tensor,
+        text: Tensor,
+        denoising: DenoisingQueries | None = None,
+    ) -> tuple[tuple[Tensor, list[Tensor]], Tensor]:
+        """Refine boxes, (B, Q, 4), each under the row of ``text``, (B, C, width), that labels it.
+
+        Returns:
+            The decoder's hidden states and references, and the labels in their order.
+        """
+        if self.sort_queries:
+            labels, order = labels.sort(dim=1, stable=True)
+            boxes = _pick(boxes, order)
+        query = self.query_embedding.weight[: labels.size(1)] + _pick(text, labels)  # equation 2
+        mask = None
+        if denoising is not None:
+            mask = denoising.attention_mask(labels.size(1))
+            query = torch.cat([denoising.content, query], dim=1)
+            boxes = torch.cat([denoising.boxes, boxes], dim=1)
+        hidden_states, references = self.decoder(
+            query=query,
+            value=encoded['memory'].expand(len(query), -1, -1),
+            key_padding_mask=encoded['memory_mask'],
+            self_attn_mask=mask,
+            reference_points=boxes,
+            spatial_shapes=encoded['spatial_shapes'],
+            level_start_index=encoded['level_start_index'],
+            valid_ratios=encoded['valid_ratios'],
+            reg_branches=self.bbox_head.reg_branches,
+        )
+        return (hidden_states, list(references)), labels
+
+    def predict(
+        self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
+    ) -> SampleList:
+        """Detect image by image: padding would make results depend on the rest of the batch."""
+        for image, sample in zip(batch_inputs, batch_data_samples):
+            names, per_class = _names(sample), sample.get('per_class', False)
+            height, width = sample.img_shape
+            found = self._detect(image[None, :, :height, :width], names, per_class)
+            found.bboxes = to_pixels(found.bboxes, sample, rescale, self.test_cfg.clip_boxes)
+            found.label_names = [names[label] for label in found.labels.tolist()]
+            sample.pred_instances = found
+            sample.set_metainfo(dict(answered_per_class=per_class))
+        return batch_data_samples
+
+    def _detect(self, image: Tensor, names: Sequence[str], per_class: bool) -> InstanceData:
+        cfg = self.test_cfg
+        text = self.backbone.text(names)
+        boost = cosine_boost(names, cfg.get('class_boost', {})).to(text)
+        general_text = None
+        if self.bbox_head.none_rank:
+            general_text = self.backbone.text.vocabulary(GENERAL_NAMES, GENERAL_TEMPLATE)
+        encoded, regions = self.encode(image, [image.shape[2:]])
+        candidates = self.propose(encoded, regions)
+
+        found = []
+        all_prompts = torch.arange(len(names), device=image.device)
+        all_prompts = all_prompts[:, None] if per_class else all_prompts[None]
+        for prompts in all_prompts.split(PROMPTS_PER_BATCH):  # (P, C), indices of names
+            proposals = Proposals(*(x.expand(len(prompts), *x.shape[1:]) for x in candidates))
+            proposals = self.select(proposals, text[prompts])
+            cosines = cosine(proposals.embeddings, text[prompts]) + boost[prompts][:, None]
+            decoded, _ = self.decode(
+                encoded,
+                proposals.boxes,
+                cosines.argmax(dim=-1),
+                self.text_projection(text[prompts]),
+            )
+            boxes, scores = self.bbox_head.predict(
+                *decoded, regions=regions, text=text[prompts], general_text=general_text
+            )
+            if not scores.isfinite().all():
+                raise FloatingPointError('OV-DQUO gave a NaN score: its weights are not finite')
+            for prompt, prompt_boxes, prompt_scores in zip(prompts, boxes, scores):
+                kept = select_detections(
+                    prompt_boxes,
+                    prompt_scores,
+                    score_thr=cfg.score_thr,
+                    iou_thr=cfg.nms_iou_thr,
+                    max_boxes=cfg.max_per_img,
+                )
+                kept.labels = prompt[kept.labels]
+                found.append(kept)
+        merged = InstanceData.cat(found)
+        return merged[merged.scores.argsort(descending=True, stable=True)]
+
+
+def _names(sample: DetDataSample) -> tuple[str, ...]:
+    if 'text' not in sample:
+        raise ValueError("OV-DQUO needs class names: add 'text' to the pipeline's meta_keys")
+    return class_names(sample.text)
+
+
+def _pick(rows: Tensor, index: Tensor) -> Tensor:
+    """Gather along the second axis: (B, N, ...) by (B, K) gives (B, K, ...)."""
+    return rows[torch.arange(len(index), device=index.device)[:, None], index]

@@ -1,0 +1,180 @@
+"""The head: one match logit and one box per query, its losses, and CLIP's say on the class."""
+
+from typing import Any
+
+import torch
+from mmdet.models import DeformableDETRHead
+from mmdet.models.layers import inverse_sigmoid
+from mmdet.registry import MODELS
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
+from mmdet.utils import reduce_mean
+from torch import Tensor, nn
+from torchvision.ops import sigmoid_focal_loss
+
+from ..clip import ResNetRegions
+from .denoising import DenoisingQueries
+from .losses import box_losses, match_loss
+from .scoring import class_probabilities, cosine, none_cosine
+from .targets import Targets
+
+
+@MODELS.register_module()
+class WildcardMatchingHead(DeformableDETRHead):
+    """Predicts whether a query's box holds what its text names.
+
+    Queries with a class's text are matched to that class's boxes, and queries with the wildcard's
+    text to unknown boxes. No layer depends on the classes: CLIP names the final boxes.
+
+    Args:
+        embed_dims: The decoder's width.
+        match_weight: Of the match loss.
+        l1_weight: Of the L1 box loss.
+        giou_weight: Of the GIoU box loss.
+        denoising_weight: Of the denoising loss; beta in equation 14.
+        weight_power: An unknown box's loss is weighted by its foreground probability to this power.
+        encoder_repeats: How many proposals each box is matched to in the encoder's loss.
+        score_from: ``'c4'`` runs CLIP's last stage on each final box, as the release does;
+            ``'c5'`` pools the finished map, which is hundreds of times cheaper.
+        none_rank: Which cosine of the general vocabulary stands for "none of the above".
+            ``None`` gives the release's logit of 0, with which every object becomes one of the
+            classes asked for.
+    """
+
+    def __init__(
+        self,
+        *,
+        embed_dims: int = 256,
+        match_weight: float = 2.0,
+        l1_weight: float = 5.0,
+        giou_weight: float = 2.0,
+        denoising_weight: float = 2.0,
+        weight_power: float = 0.5,
+        encoder_repeats: int = 1,
+        score_from: str = 'c4',
+        none_rank: int | None = 5,
+        num_pred_layer: int = 7,
+        share_pred_layer: bool = False,
+        as_two_stage: bool = True,
+        train_cfg: Any = None,
+        test_cfg: Any = None,
+    ) -> None:
+        if score_from not in ('c4', 'c5'):
+            raise ValueError(f"bbox_head.score_from must be 'c4' or 'c5', not {score_from!r}")
+        super().__init__(
+            num_classes=1,
+            embed_dims=embed_dims,
+            loss_cls=dict(type='CrossEntropyLoss', use_sigmoid=True),  # gives one logit
+            num_pred_layer=num_pred_layer,
+            share_pred_layer=share_pred_layer,
+            as_two_stage=as_two_stage,
+            train_cfg=train_cfg,
+            test_cfg=test_cfg,
+        )
+        # One match branch serves all decoder layers; the second is the encoder's.
+        self.cls_branches: nn.ModuleList = nn.ModuleList(self.cls_branches[:2])
+        self.match_weight = match_weight
+        self.l1_weight = l1_weight
+        self.giou_weight = giou_weight
+        self.denoising_weight = denoising_weight
+        self.weight_power = weight_power
+        self.encoder_repeats = encoder_repeats
+        self.score_from = score_from
+        self.none_rank = none_rank
+
+    def objectness(self, memory: Tensor) -> Tensor:
+        """Return the logit of each encoder token, (B, tokens)."""
+        return self.cls_branches[1](memory)[..., 0].float()
+
+    def propose(self, memory: Tensor, anchor_logits: Tensor) -> Tensor:
+        """Return the box of each encoder token, (B, tokens, 4) cxcywh."""
+        return (self.reg_branches[-1](memory) + anchor_logits).sigmoid()
+
+    def forward(self, hidden_states: Tensor, references: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return each decoder layer's match logits, (L, B, Q), and boxes, (L, B, Q, 4) cxcywh."""
+        boxes = [
+            (branch(hidden) + inverse_sigmoid(reference, eps=1e-3)).sigmoid()
+            for branch, hidden, reference in zip(self.reg_branches, hidden_states, references)
+        ]
+        return self.cls_branches[0](hidden_states)[..., 0].float(), torch.stack(boxes)
+
+    def loss(
+        self,
+        hidden_states: Tensor,
+        references: list[Tensor],
+        *,
+        proposal_logits: Tensor,
+        proposal_boxes: Tensor,
+        query_labels: Tensor,
+        targets: Targets,
+        denoising: DenoisingQueries | None,
+    ) -> dict[str, Tensor]:
+        """Equation 14, for each decoder layer and for the encoder's proposals, (B, Q)."""
+        logits, boxes = self(hidden_states, references)
+        first = logits.size(2) - query_labels.size(1)  # denoising queries come before
+        decoder = logits[:, :, first:], boxes[:, :, first:]
+        encoder = proposal_logits[None], proposal_boxes[None]
+        matched = self.assigner.assign(*decoder, targets, query_labels)
+        proposed = self.assigner.assign(*encoder, targets, repeats=self.encoder_repeats)
+
+        # As in the release, the last layer's matches normalise every loss.
+        counts = torch.stack([matched.valid[-1] & ~matched.unknown[-1], matched.unknown[-1]])
+        counts = reduce_mean(counts.sum(dim=(1, 2)).float()).clamp(min=1)  # known, unknown
+        layers = self._matching_losses(*decoder, matched, counts)
+        if denoising is not None:
+            total = self._denoising_loss(logits[:, :, :first], denoising)
+            layers['dn_loss_cls'] = total / (counts[0] * denoising.num_groups)
+
+        losses = {name: values[-1] for name, values in layers.items()}
+        for name, values in layers.items():
+            losses.update({f'd{layer}.{name}': value for layer, value in enumerate(values[:-1])})
+        counts = counts * self.encoder_repeats
+        for name, values in self._matching_losses(*encoder, proposed, counts).items():
+            losses[f'enc_{name}'] = values[0]
+        return losses
+
+    def _matching_losses(
+        self, logits: Tensor, boxes: Tensor, matched: Targets, counts: Tensor
+    ) -> dict[str, Tensor]:
+        match = match_loss(logits, boxes, matched, self.weight_power)
+        l1, giou = box_losses(boxes, matched)
+        return {
+            'loss_cls': self.match_weight * match.sum(dim=(1, 2)) / counts.sum(),
+            'loss_bbox': self.l1_weight * l1.sum(dim=(1, 2)) / counts[0],
+            'loss_iou': self.giou_weight * giou.sum(dim=(1, 2)) / counts[0],
+        }
+
+    def _denoising_loss(self, logits: Tensor, queries: DenoisingQueries) -> Tensor:
+        """Equation 13, where the release weights the positives only; a sum per layer."""
+        focal = sigmoid_focal_loss(logits, queries.positive.float().expand_as(logits))
+        return self.denoising_weight * (focal * queries.weights**self.weight_power).sum(dim=(1, 2))
+
+    def predict(
+        self,
+        hidden_states: Tensor,
+        references: list[Tensor],
+        *,
+        regions: ResNetRegions,
+        text: Tensor,
+        general_text: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """Equation 3, with the release's softmax, for P prompts on one image.
+
+        Args:
+            hidden_states: The decoder's output, (L, P, Q, width).
+            references: The boxes that its layers started from.
+            regions: Embeds boxes of the image.
+            text: Each prompt's classes, (P, C, D).
+            general_text: The vocabulary behind "none of the above", if ``none_rank`` is set.
+
+        Returns:
+            Boxes as xyxy fractions, (P, Q, 4), and scores, (P, Q, C).
+        """
+        logits, boxes = (layers[-1] for layers in self(hidden_states, references))
+        boxes = bbox_cxcywh_to_xyxy(boxes)
+        embed = regions.from_c4 if self.score_from == 'c4' else regions.from_c5
+        embeddings = embed(boxes.view(1, -1, 4)).view(*logits.shape, -1)  # (P, Q, D)
+        none = torch.zeros_like(logits)
+        if self.none_rank and general_text is not None:
+            none = none_cosine(embeddings, general_text, self.none_rank)
+        probabilities = class_probabilities(cosine(embeddings, text), none)
+        return boxes, logits.sigmoid()[..., None] * probabilities

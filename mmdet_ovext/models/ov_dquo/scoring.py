@@ -1,0 +1,48 @@
+"""From region embeddings and match probabilities to detections."""
+
+import torch
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
+from torch import Tensor
+from torchvision.ops import batched_nms, clip_boxes_to_image
+
+LOGIT_SCALE = 100  # CLIP's learned inverse temperature
+
+
+def cosine(regions: Tensor, text: Tensor) -> Tensor:
+    """Compare unit vectors, (..., R, D) with (..., C, D), in fp32 even under autocast."""
+    with torch.autocast(regions.device.type, enabled=False):
+        return regions @ text.mT
+
+
+def none_cosine(regions: Tensor, vocabulary: Tensor, rank: int) -> Tensor:
+    """The cosine of "none of the above", (..., R): the ``rank``-th best in a general vocabulary.
+
+    The best few are passed over, because they are the right class and its synonyms.
+    """
+    return cosine(regions, vocabulary).topk(rank, dim=-1).values[..., -1]
+
+
+def class_probabilities(cosines: Tensor, none: Tensor) -> Tensor:
+    """Softmax over the classes, (..., R, C), and one more cosine, (..., R), which is left out."""
+    logits = LOGIT_SCALE * torch.cat([cosines, none[..., None]], dim=-1)
+    return logits.softmax(dim=-1)[..., :-1]
+
+
+def select_detections(
+    boxes: Tensor, scores: Tensor, *, score_thr: float, iou_thr: float, max_boxes: int
+) -> InstanceData:
+    """Keep the best pairs of a box, (Q, 4), and a class, (Q, C), that survive class-wise NMS."""
+    queries, labels = torch.where(scores > score_thr)
+    pairs = InstanceData(bboxes=boxes[queries], scores=scores[queries, labels], labels=labels)
+    return pairs[batched_nms(pairs.bboxes, pairs.scores, labels, iou_thr)[:max_boxes]]
+
+
+def to_pixels(boxes: Tensor, sample: DetDataSample, rescale: bool, clip: bool) -> Tensor:
+    """Turn xyxy fractions of the input into its pixels or, with ``rescale``, the original's."""
+    height, width = sample.img_shape
+    boxes = boxes * boxes.new_tensor([width, height] * 2)
+    if rescale:
+        boxes = boxes / boxes.new_tensor(sample.scale_factor).repeat(2)
+        height, width = sample.ori_shape
+    return clip_boxes_to_image(boxes, (height, width)) if clip else boxes

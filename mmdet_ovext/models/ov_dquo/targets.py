@@ -1,0 +1,51 @@
+"""A batch's ground truth and unknown boxes as padded tensors."""
+
+from typing import NamedTuple
+
+import torch
+from mmdet.structures import SampleList
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps, bbox_xyxy_to_cxcywh
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+
+class Targets(NamedTuple):
+    """G slots per image, of which ``valid`` marks those in use."""
+
+    boxes: Tensor  # (B, G, 4), cxcywh as fractions of the image
+    labels: Tensor  # (B, G); unknown boxes have the wildcard's
+    weights: Tensor  # (B, G), foreground probability
+    valid: Tensor  # (B, G)
+    unknown: Tensor  # (B, G), a subset of valid
+
+    def gather(self, slots: Tensor) -> 'Targets':
+        """Pick slots per image: (..., B, Q) in, (..., B, Q) fields out. Slot -1 is not valid."""
+        images = torch.arange(len(self.boxes), device=slots.device)[:, None]
+        boxes, labels, weights, valid, unknown = (field[images, slots] for field in self)
+        return Targets(boxes, labels, weights, valid & (slots >= 0), unknown & (slots >= 0))
+
+
+def collate_targets(samples: SampleList, wildcard_label: int) -> Targets:
+    """Pad the ``gt_instances`` of a batch. G is at least 1, so no caller meets an empty axis."""
+    rows = []
+    for sample in samples:
+        gt = sample.gt_instances
+        if 'weights' not in gt:
+            raise ValueError('OV-DQUO needs PackOVInputs at the end of the training pipeline')
+        height, width = sample.img_shape
+        boxes = bbox_xyxy_to_cxcywh(gt.bboxes / gt.bboxes.new_tensor([width, height] * 2))
+        valid = (boxes[:, 2:] > 0).all(dim=1)
+        unknown = valid & (gt.labels < 0)
+        labels = gt.labels.masked_fill(gt.labels < 0, wildcard_label)
+        rows.append((boxes, labels, gt.weights, valid, unknown))
+    return Targets(*(_pad(column) for column in zip(*rows)))
+
+
+def _pad(rows: tuple[Tensor, ...]) -> Tensor:
+    one_slot = rows[0].new_zeros(1, *rows[0].shape[1:])
+    return pad_sequence([*rows, one_slot], batch_first=True)[:-1]
+
+
+def overlaps(a: Tensor, b: Tensor, *, mode: str = 'iou', aligned: bool = False) -> Tensor:
+    """mmdet's ``bbox_overlaps`` for cxcywh fractions, whose areas can be under its default eps."""
+    return bbox_overlaps(bbox_cxcywh_to_xyxy(a), bbox_cxcywh_to_xyxy(b), mode, aligned, eps=1e-12)
