@@ -1,0 +1,84 @@
+"""A detector simple enough that its answers can be worked out by hand."""
+
+import numpy as np
+import pytest
+import torch
+from mmdet.registry import MODELS
+from mmengine.config import Config
+from mmengine.model import BaseModel
+from mmengine.structures import InstanceData
+from PIL import Image
+from safetensors.torch import save_file
+
+COLORS = ('red', 'green', 'blue')
+
+
+@MODELS.register_module(force=True)
+class ColorDetector(BaseModel):
+    """Boxes the pixels of each colour that is asked for. The scores are its three weights."""
+
+    def __init__(self, data_preprocessor, takes_names=True, takes_per_class=True):
+        super().__init__(data_preprocessor)
+        self.takes_names, self.takes_per_class = takes_names, takes_per_class
+        self.scores = torch.nn.Linear(1, 3, bias=False)
+
+    def forward(self, inputs, data_samples, mode):
+        for rgb, sample in zip(inputs, data_samples, strict=True):
+            rows = []
+            for label, name in enumerate(sample.text):
+                if name.lower() not in COLORS:
+                    continue
+                channel = COLORS.index(name.lower())
+                y, x = torch.where(2 * rgb[channel] - rgb.sum(0) > 127)
+                if len(x):
+                    rows.append([x.min(), y.min(), x.max() + 1, y.max() + 1, channel, label])
+            rows = torch.tensor(rows, dtype=torch.long).view(-1, 6)
+            found = InstanceData(
+                bboxes=rows[:, :4] / torch.tensor(sample.scale_factor * 2),
+                scores=self.scores(torch.ones(1))[rows[:, 4]],
+                labels=rows[:, 5],
+            )
+            if self.takes_names:
+                found.label_names = [sample.text[label] for label in found.labels]
+            sample.pred_instances = found[found.scores.argsort(descending=True)]
+            if self.takes_per_class and sample.per_class:
+                sample.set_metainfo(dict(answered_per_class=True))
+        return data_samples
+
+
+@pytest.fixture
+def color_model(tmp_path_factory):
+    """Write a ColorDetector's config and weights; options are merged into the config."""
+
+    def write(scores=(0.9, 0.25, 0.6), **options):
+        folder = tmp_path_factory.mktemp('model')
+        weights = folder / 'colors.safetensors'
+        save_file({'scores.weight': torch.tensor(scores).view(3, 1)}, weights)
+        pipeline = [
+            dict(type='LoadImageFromFile'),
+            dict(type='Resize', scale=(400, 400), keep_ratio=True, interpolation='nearest'),
+            dict(type='LoadAnnotations', with_bbox=True),
+            dict(type='PackDetInputs'),
+        ]
+        preprocessor = dict(type='DetDataPreprocessor', bgr_to_rgb=True, _scope_='mmdet')
+        config = Config(
+            dict(
+                model=dict(type='ColorDetector', data_preprocessor=preprocessor),
+                test_dataloader=dict(dataset=dict(pipeline=pipeline)),
+                load_from=str(weights),
+            )
+        )
+        config.merge_from_dict(options)
+        (folder / 'colors.py').write_text(config.pretty_text)
+        return folder / 'colors.py'
+
+    return write
+
+
+@pytest.fixture
+def patches():
+    """A 200 x 100 picture: red at (10, 20, 50, 60), green at (60, 0, 80, 30), blue at
+    (120, 50, 200, 90)."""
+    rgb = np.zeros((100, 200, 3), np.uint8)
+    rgb[20:60, 10:50, 0] = rgb[0:30, 60:80, 1] = rgb[50:90, 120:200, 2] = 255
+    return Image.fromarray(rgb)

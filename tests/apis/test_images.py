@@ -1,0 +1,159 @@
+import io
+import struct
+import zlib
+
+import cv2
+import mmcv
+import numpy as np
+import pytest
+import skimage.data
+from PIL import Image
+
+from mmdet_ovext.apis.images import OUTPUT_MARKER, find_photos, list_images, read_image
+
+RGB = skimage.data.chelsea()[60:150, 120:260]
+BGR = RGB[..., ::-1]
+PHOTO = Image.fromarray(RGB)
+GREY = np.asarray(PHOTO.convert('L'))
+GREY_BGR = np.dstack([GREY] * 3)
+
+
+def mean_error(actual, expected):
+    assert actual.shape == expected.shape and actual.dtype == np.uint8
+    return np.abs(actual.astype(int) - expected).mean()
+
+
+@pytest.mark.parametrize(
+    'name, image, expected, tolerance',
+    [
+        ('plain.png', PHOTO, BGR, 0),
+        ('Été à Zürich.JPG', PHOTO, BGR, 5),
+        ('lossy.webp', PHOTO, BGR, 5),
+        ('plain.TIFF', PHOTO, BGR, 0),
+        ('plain.bmp', PHOTO, BGR, 0),
+        ('cmyk.jpg', PHOTO.convert('CMYK'), BGR, 5),
+        ('cmyk.tif', PHOTO.convert('CMYK'), BGR, 0),
+        ('alpha.png', PHOTO.convert('RGBA'), BGR, 0),
+        ('palette.png', PHOTO.quantize(), BGR, 5),
+        ('palette.gif', PHOTO.quantize(), BGR, 5),
+        ('grey.png', PHOTO.convert('L'), GREY_BGR, 0),
+        ('grey-alpha.png', PHOTO.convert('LA'), GREY_BGR, 0),
+    ],
+)
+def test_kinds_of_file(tmp_path, name, image, expected, tolerance):
+    image.save(tmp_path / name)
+    assert find_photos(tmp_path) == [tmp_path / name]
+    assert mean_error(read_image(tmp_path / name), expected) <= tolerance
+    assert mean_error(read_image(image), expected) <= tolerance
+
+
+@pytest.mark.parametrize(
+    'name, pixels, expected',
+    [(f'grey.{suffix}', GREY, GREY_BGR) for suffix in ('png', 'tif', 'pgm')]
+    + [(f'color.{suffix}', BGR, BGR) for suffix in ('png', 'tif')],
+)
+def test_sixteen_bits_are_scaled_not_clipped(tmp_path, name, pixels, expected):
+    deep = pixels.astype(np.uint16) * 257
+    cv2.imwrite(str(tmp_path / name), deep)
+    assert mean_error(read_image(tmp_path / name), expected) == 0
+    assert mean_error(read_image(deep), expected) == 0
+
+
+@pytest.mark.parametrize('suffix', ['jpg', 'png', 'webp', 'tif'])
+@pytest.mark.parametrize(
+    'orientation, stored',
+    [(2, RGB[:, ::-1]), (3, RGB[::-1, ::-1]), (6, np.rot90(RGB)), (8, np.rot90(RGB, -1))],
+)
+def test_exif_orientation_is_applied_once(tmp_path, suffix, orientation, stored):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = tmp_path / f'turned.{suffix}'
+    Image.fromarray(stored).save(path, exif=exif)
+    assert mean_error(read_image(path), BGR) < 5
+    with Image.open(path) as image:
+        assert mean_error(read_image(image), BGR) < 5
+
+
+def test_transparency_is_shown_over_white():
+    bgra = np.array([[[10, 20, 30, 255], [10, 20, 30, 0], [0, 0, 255, 51]]], np.uint8)
+    assert read_image(bgra).tolist() == [[[10, 20, 30], [255, 255, 255], [204, 204, 255]]]
+
+
+def test_a_jpeg_gives_the_pixels_that_mmdet_reads_whatever_its_name(tmp_path):
+    PHOTO.save(tmp_path / 'really-a-jpeg.png', 'JPEG')
+    expected = mmcv.imread(tmp_path / 'really-a-jpeg.png')
+    assert mean_error(read_image(tmp_path / 'really-a-jpeg.png'), expected) == 0
+
+
+def test_arrays_are_bgr_and_are_copied():
+    result = read_image(BGR)
+    assert mean_error(result, BGR) == 0 and not np.shares_memory(result, BGR)
+    assert mean_error(read_image(GREY), GREY_BGR) == 0
+    assert mean_error(read_image(GREY[..., None]), GREY_BGR) == 0
+
+
+def encoded(image, file_format):
+    file = io.BytesIO()
+    image.save(file, file_format)
+    return file.getvalue()
+
+
+def png_claiming(width, height):
+    """A tiny PNG whose header gives another size, so only a check of the header can pass."""
+    data = encoded(Image.new('L', (1, 1)), 'PNG')
+    header = b'IHDR' + struct.pack('>II', width, height) + data[24:29]
+    return data[:12] + header + struct.pack('>I', zlib.crc32(header)) + data[33:]
+
+
+@pytest.mark.parametrize(
+    'content, message',
+    [
+        pytest.param(b'', 'not a photo', id='empty'),
+        pytest.param(b'<html>404</html>', 'not a photo', id='text'),
+        pytest.param(encoded(PHOTO, 'EPS'), 'not a photo', id='postscript'),
+        pytest.param(encoded(PHOTO, 'JPEG')[:1500], 'truncated', id='cut'),
+        pytest.param(encoded(PHOTO.convert('F'), 'TIFF'), '32-bit', id='float'),
+        pytest.param(png_claiming(13_300, 13_300), '175,000,000', id='large'),
+        pytest.param(png_claiming(60_000, 60_000), '175,000,000', id='huge'),
+        pytest.param(png_claiming(70_000, 1_000), '65,500 a side', id='long'),
+        pytest.param(png_claiming(5_000, 1), '200 times', id='thin'),
+    ],
+)
+@pytest.mark.filterwarnings('error')
+def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):
+    (tmp_path / 'bad.jpg').write_bytes(content)
+    with pytest.raises(ValueError, match=f'bad.jpg: .*{message}'):
+        read_image(tmp_path / 'bad.jpg')
+
+
+@pytest.mark.parametrize(
+    'source, message',
+    [
+        (BGR / 255, 'got float64'),
+        (BGR.transpose(2, 0, 1), r'got uint8 \(3, 90, 140\)'),
+        (BGR[None], r'got uint8 \(1, 90, 140, 3\)'),
+        (BGR[:0], '140 x 0'),
+        (None, 'got NoneType'),
+    ],
+)
+def test_bad_arrays(source, message):
+    with pytest.raises(ValueError, match=message):
+        [read_image(image) for image in list_images(source)]
+
+
+def test_folders_are_searched_in_order_without_hidden_files_or_our_own_output(tmp_path):
+    photos = ['a.JPG', 'b/a.jpg', 'b/c/d.webp', 'z.png']
+    others = ['notes.txt', '._a.JPG', '.thumbnails/a.jpg', 'old/1.jpg', f'old/{OUTPUT_MARKER}']
+    for name in photos[::-1] + others:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / 'b' / 'loop').symlink_to(tmp_path)
+    assert find_photos(tmp_path) == [tmp_path / name for name in photos]
+
+
+def test_missing_and_empty_inputs(tmp_path):
+    with pytest.raises(FileNotFoundError, match='holds no photos'):
+        find_photos(tmp_path)
+    for path in (tmp_path / 'gone.jpg', ''):
+        with pytest.raises(FileNotFoundError, match='no such file or folder'):
+            find_photos(path)

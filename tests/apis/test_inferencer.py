@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+import torch
+from mmengine.config import Config
+from PIL import Image
+from safetensors.torch import save_file
+
+from mmdet_ovext.apis import OVInferencer
+
+RED, GREEN, BLUE = [10, 20, 50, 60], [60, 0, 80, 30], [120, 50, 200, 90]
+
+
+@pytest.fixture
+def inferencer(color_model):
+    return OVInferencer(color_model(), device='cpu')
+
+
+def test_every_kind_of_input_gives_the_same_upright_boxes(inferencer, patches, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    patches.rotate(90, expand=True).save(tmp_path / 'turned.png', exif=exif)
+    path = tmp_path / 'turned.png'
+    sources = [path, str(path), tmp_path, patches, np.asarray(patches)[..., ::-1]]
+
+    together = inferencer(iter(sources), classes=['Blue', 'cat', 'red'])
+    alone = [inferencer(source, classes=['Blue', 'cat', 'red']) for source in sources]
+    assert [sample.img_path for sample in together] == [str(path)] * 3 + [None] * 2
+    for sample in together + [only for [only] in alone]:
+        found = sample.pred_instances
+        assert sample.ori_shape == (100, 200)
+        assert found.bboxes.tolist() == [RED, BLUE]
+        assert found.scores.tolist() == pytest.approx([0.9, 0.6])
+        assert found.labels.tolist() == [2, 0]
+        assert found.label_names == ['red', 'Blue']
+    assert inferencer([], classes='red') == []
+
+
+@pytest.mark.parametrize(
+    'score_thr, boxes',
+    [(None, [RED, BLUE]), (0, [RED, BLUE, GREEN]), (0.25, [RED, BLUE]), (0.7, [RED]), (1, [])],
+)
+def test_boxes_must_score_above_the_threshold(inferencer, patches, score_thr, boxes):
+    [sample] = inferencer(patches, classes=['red', 'green', 'blue'], score_thr=score_thr)
+    assert sample.pred_instances.bboxes.tolist() == boxes
+    assert len(sample.pred_instances.label_names) == len(boxes)
+
+
+def test_finding_nothing_is_well_formed(inferencer, patches):
+    found = inferencer(patches, classes='bear')[0].pred_instances
+    assert (found.bboxes.shape, found.scores.shape, found.label_names) == ((0, 4), (0,), [])
+
+
+def test_per_class_is_honoured_or_refused(inferencer, color_model, patches):
+    assert inferencer(patches, classes='red', per_class=True)[0].answered_per_class
+    deaf = OVInferencer(color_model(**{'model.takes_per_class': False}))
+    with pytest.raises(ValueError, match='ColorDetector does not support per_class'):
+        deaf(patches, classes='red', per_class=True)
+
+
+def test_a_closed_set_detector_is_refused(color_model, patches):
+    closed = OVInferencer(color_model(**{'model.takes_names': False}))
+    with pytest.raises(ValueError, match='not open-vocabulary'):
+        closed(patches, classes='red')
+
+
+def test_nan_is_an_error_not_an_empty_photo(color_model, patches):
+    with pytest.raises(ValueError, match='colors.safetensors: .*NaN'):
+        OVInferencer(color_model(scores=[float('nan')] * 3))(patches, classes='red')
+
+
+def test_the_pipeline_is_found_inside_dataset_wrappers(color_model, patches):
+    dataset = Config.fromfile(color_model()).to_dict()['test_dataloader']['dataset']
+    wrapped = dict(_delete_=True, dataset=dict(datasets=[dataset]))
+    inferencer = OVInferencer(color_model(**{'test_dataloader.dataset': wrapped}))
+    [sample] = inferencer(patches, classes='red')
+    assert sample.img_shape == (200, 400) and sample.pred_instances.bboxes.tolist() == [RED]
+    with pytest.raises(ValueError, match='must start with LoadImageFromFile'):
+        OVInferencer(color_model(**{'test_dataloader.dataset.pipeline': []}))
+
+
+def test_weights_must_fit(color_model, tmp_path):
+    save_file({'other.weight': torch.ones(3, 1)}, tmp_path / 'other.safetensors')
+    with pytest.raises(ValueError, match='other.safetensors'):
+        OVInferencer(color_model(), weights=tmp_path / 'other.safetensors')
+
+
+@pytest.mark.parametrize(
+    'options, message',
+    [
+        (dict(sinks=8), 'has no attention sinks'),
+        (dict(sink_init='mean'), 'has no attention sinks'),
+        (dict(sink_discard='pair'), 'has no attention sinks'),
+        (dict(precision='fp16'), "got 'fp16'"),
+        (dict(device='gpu'), "device 'gpu' cannot be used"),
+    ],
+)
+def test_bad_model_options(color_model, options, message):
+    with pytest.raises(ValueError, match=message):
+        OVInferencer(color_model(), **options)
+
+
+@pytest.mark.parametrize('score_thr', [-0.1, 30, float('nan')])
+def test_bad_thresholds(inferencer, patches, score_thr):
+    with pytest.raises(ValueError, match='between 0 and 1'):
+        inferencer(patches, classes='red', score_thr=score_thr)
+
+
+def test_bf16_needs_the_instructions_and_returns_fp32(color_model, patches, monkeypatch):
+    capabilities = dict(avx2=True, avx512_f=True, avx512_bf16=False)
+    monkeypatch.setattr(torch.cpu, 'get_capabilities', lambda: capabilities, raising=False)
+    with pytest.raises(ValueError, match='CPU device has no bf16 instructions'):
+        OVInferencer(color_model(), device='cpu', precision='bf16')
+
+    capabilities['avx512_bf16'] = True
+    inferencer = OVInferencer(color_model(), device='cpu', precision='bf16')
+    found = inferencer(patches, classes='red')[0].pred_instances
+    assert found.scores.tolist() == [0.8984375]  # 0.9 rounded to bf16: autocast was on
+    assert found.scores.dtype == found.bboxes.dtype == torch.float32
+
+
+def test_it_is_quiet_and_leaves_no_files(color_model, patches, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    OVInferencer(color_model())(patches, classes='red')
+    assert tuple(capfd.readouterr()) == ('', '')
+    assert list(tmp_path.iterdir()) == []
