@@ -1,0 +1,135 @@
+"""The command, with the shipped model on the photos in scikit-image's wheel."""
+
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from torchvision.ops import box_convert, box_iou
+
+from mmdet_ovext.paths import resource_path
+
+PHOTOS = files('skimage.data')
+
+
+@pytest.fixture
+def main(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(resource_path('tools'))
+    return importlib.import_module('ovext.cli').main
+
+
+def run_python(*args, cwd):
+    paths = [resource_path('tools'), resource_path('.')]
+    env = {**os.environ, 'PYTHONPATH': os.pathsep.join(map(str, paths))}
+    return subprocess.run([sys.executable, *args], cwd=cwd, env=env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize('command', [[], ['detect'], ['score']])
+def test_help_imports_nothing_heavy(command, tmp_path):
+    done = run_python('-X', 'importtime', '-m', 'ovext', *command, '--help', cwd=tmp_path)
+    assert done.returncode == 0 and done.stdout.startswith('usage: ovext')
+    imported = {line.rpartition('|')[2].strip() for line in done.stderr.splitlines()}
+    assert 'argparse' in imported and not imported & {'mmdet_ovext', 'torch', 'numpy'}
+
+
+def test_detect_on_real_photos(tmp_path):
+    (tmp_path / 'in' / 'déjà vu').mkdir(parents=True)
+    for name in ('chelsea.png', 'motorcycle_left.png'):
+        shutil.copy(PHOTOS / name, tmp_path / 'in')
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    with Image.open(PHOTOS / 'chelsea.png') as cat:
+        cat.rotate(90, expand=True).save(tmp_path / 'in' / 'déjà vu' / 'chelsea.PNG', exif=exif)
+    (tmp_path / 'in' / 'broken.jpg').write_text('not a photo')
+
+    classes = ['bus', 'Cat', 'motorbike']
+    done = run_python('-m', 'ovext', 'detect', 'in', '--classes', *classes, cwd=tmp_path)
+    assert done.stderr == 'skipped in/broken.jpg: not a photo in a format that can be read\n'
+    assert done.returncode == 1
+    assert done.stdout.startswith('in/chelsea.png: Cat ')
+    assert sorted(os.listdir(tmp_path)) == ['in', 'outputs']
+
+    out = tmp_path / 'outputs' / 'detect'
+    dataset = json.loads((out / 'detections.json').read_bytes())
+    cat, turned_cat, motorbike = (
+        [box for box in dataset['annotations'] if box['image_id'] == image['id']]
+        for image in dataset['images']
+    )
+    for boxes, name, truth in (
+        (cat, 'Cat', [0, 0, 420, 300]),
+        (motorbike, 'motorbike', [115, 75, 690, 450]),
+    ):
+        assert {classes[box['category_id'] - 1] for box in boxes} == {name}
+        best = box_convert(torch.tensor([boxes[0]['bbox']]), 'xywh', 'xyxy')
+        assert box_iou(best, torch.tensor([truth], dtype=best.dtype)) > 0.5
+    assert [box['bbox'] for box in turned_cat] == [box['bbox'] for box in cat]
+    for image in dataset['images']:
+        with Image.open(out / image['picture']) as picture:
+            assert picture.size == (image['width'], image['height'])
+
+
+def test_an_absent_class_alone_finds_nothing_and_succeeds(main, capsys):
+    arguments = ['--classes', 'bus', '--per-class', '--score-thr', '0.25', '--out', 'out']
+    assert main(['detect', str(PHOTOS / 'chelsea.png'), *arguments]) == 0
+    assert 'chelsea.png: nothing' in capsys.readouterr().out
+    dataset = json.loads(Path('out/detections.json').read_bytes())
+    assert (len(dataset['images']), dataset['annotations']) == (1, [])
+    settings = dataset['info']['settings']
+    assert (settings['per_class'], settings['score_thr']) == (True, 0.25)
+
+
+@pytest.mark.parametrize(
+    'arguments, message',
+    [
+        ('detect gone.jpg --classes cat', 'gone.jpg: no such file or folder'),
+        ('detect a.jpg --classes cat --classes Cat', "'Cat' is repeated"),
+        ('detect a.jpg --classes cat --model yolo', "unknown model 'yolo'"),
+        ('detect a.jpg --classes cat --weights gone.pth', 'gone.pth: no such weights file'),
+        ('detect a.jpg --classes cat --device gpu', "device 'gpu'"),
+        ('detect a.jpg --classes cat --sinks 8', 'no attention sinks'),
+        ('detect a.jpg --classes cat --sink-init mean', 'no attention sinks'),
+        ('detect a.jpg --classes cat --sink-discard pair', 'no attention sinks'),
+        ('score gone.json --ann a.jpg', 'a.jpg: not valid JSON'),
+        ('score gone.json --ann a.jpg --json ./a.jpg', 'could overwrite this input'),
+    ],
+)
+def test_a_mistake_is_one_line(main, capsys, arguments, message):
+    Path('a.jpg').touch()
+    assert main(arguments.split()) == 2
+    out, err = capsys.readouterr()
+    assert out == '' and err.count('\n') == 1 and message in err
+    assert os.listdir() == ['a.jpg']
+
+
+def test_bad_usage_is_one_line(main, capsys):
+    with pytest.raises(SystemExit, match='2'):
+        main(['detect', 'a.jpg'])
+    [line] = capsys.readouterr().err.splitlines()
+    assert 'required: --classes' in line
+
+
+def test_score(main, capsys):
+    """One true box at 0.6 and one false alarm at 0.8: no threshold keeps only the first."""
+    box = dict(image_id=1, bbox=[10, 10, 50, 50])
+    annotations = dict(
+        images=[dict(id=1, file_name='a.jpg', width=100, height=100)],
+        categories=[dict(id=1, name='cat'), dict(id=2, name='bus')],
+        annotations=[dict(box, id=1, category_id=1, area=2500, iscrowd=0)],
+    )
+    results = [dict(box, category_id=1, score=0.6), dict(box, category_id=2, score=0.8)]
+    Path('ann.json').write_text(json.dumps(annotations))
+    Path('results.json').write_text(json.dumps(results))
+    assert main(['score', 'results.json', '--ann', 'ann.json', '--json', 'new/scores.json']) == 0
+    scores = json.loads(Path('new/scores.json').read_bytes())
+    assert [scores[key] for key in ('AP', 'AP_fpr0.25', 'thr_fpr0.25')] == pytest.approx(
+        [1, 0, 0.8]
+    )
+    assert '0.800' in capsys.readouterr().out

@@ -1,0 +1,17 @@
+import re
+import runpy
+import sys
+
+from mmdet_ovext.paths import resource_path
+
+
+def test_the_demo_finds_what_is_there_and_little_else(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, 'argv', ['demo.py'])
+    runpy.run_path(str(resource_path('tools/demo.py')), run_name='__main__')
+
+    printed = capsys.readouterr().out
+    for name in ('cat', 'person', 'motorbike'):
+        assert re.search(rf'{name} \(there\) +found: {name} ', printed)
+    assert len(re.findall(r'\(not there\) +found: nothing', printed)) >= 9
+    assert len(list((tmp_path / 'outputs' / 'demo').glob('*.jpg'))) == 5
