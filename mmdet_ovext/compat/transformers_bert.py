@@ -1,0 +1,68 @@
+"""transformers 5 dropped four things that mmdet's Grounding DINO and GLIP rely on.
+
+The repair must come before ``import mmdet.models``, which looks for one of them and takes its
+absence to mean that transformers is not installed.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import BertConfig, BertModel, BertPreTrainedModel, PreTrainedTokenizerBase
+
+
+def repair() -> bool:
+    """Put back whichever of the four is missing."""
+    from transformers import modeling_utils, pytorch_utils
+
+    changed = False
+    for owner, name, replacement in (
+        (modeling_utils, 'apply_chunking_to_forward', pytorch_utils.apply_chunking_to_forward),
+        (PreTrainedTokenizerBase, 'batch_encode_plus', PreTrainedTokenizerBase.__call__),
+        (BertPreTrainedModel, 'get_extended_attention_mask', _additive_mask),
+    ):
+        if not hasattr(owner, name):
+            setattr(owner, name, replacement)
+            changed = True
+    if not _bert_takes_3d_mask():
+        _accept_3d_mask(BertModel)
+        changed = True
+    return changed
+
+
+def _additive_mask(model: BertPreTrainedModel, mask: Tensor, *_: Any) -> Tensor:
+    """Turn a (B, T) or (B, T, T) mask of allowed keys into a term to add to attention logits."""
+    blocked = ~mask.bool().reshape(len(mask), 1, -1, mask.size(-1))  # (B, 1, 1 or T, T)
+    return blocked.to(model.dtype) * torch.finfo(model.dtype).min
+
+
+def _bert_takes_3d_mask() -> bool:
+    config = BertConfig(
+        vocab_size=1, hidden_size=2, num_hidden_layers=1, num_attention_heads=1, intermediate_size=1
+    )
+    with torch.random.fork_rng(devices=[]):  # an import must not move the user's random stream
+        bert = BertModel(config).eval()
+    try:
+        bert(torch.zeros(1, 3, dtype=torch.long), attention_mask=torch.eye(3)[None].bool())
+    except (IndexError, RuntimeError, ValueError):
+        return False
+    return True
+
+
+def _accept_3d_mask(bert_class: Any) -> None:
+    original = bert_class.forward
+
+    @functools.wraps(original)
+    def forward(
+        self: BertModel,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        if attention_mask is not None and attention_mask.dim() == 3:
+            attention_mask = _additive_mask(self, attention_mask)
+        return original(self, input_ids, attention_mask, *args, **kwargs)
+
+    bert_class.forward = forward

@@ -1,0 +1,105 @@
+"""From a sample's class names to token ids, and from there to prompts that fit the model.
+
+Ids are made name by name, never by parsing a caption, so a label cannot shift or split.
+"""
+
+import re
+from collections.abc import Sequence
+
+from mmdet.structures import DetDataSample
+from transformers import PreTrainedTokenizerBase
+
+from ...prompts import class_names
+
+_QUALIFIER = re.compile(r'\(.*?\)+')
+_SEPARATOR = re.compile(r'[_.?]')
+_CAPTION = re.compile(r'\s\.\s+\S|\.\s.*\.\s*$')  # 'cat . dog' or 'cat. dog.', not 'st. bernard'
+
+
+def prompted_names(sample: DetDataSample) -> tuple[str, ...]:
+    """Return the class names that a sample asks for.
+
+    Raises:
+        ValueError: If there are none, or the sample uses one of mmdet's other kinds of prompt,
+            which would be misread as class names.
+    """
+    if 'text' not in sample:
+        raise ValueError(
+            "no class names reached the detector: the dataset or the caller must give 'text', "
+            "and PackDetInputs must list 'text' in its meta_keys"
+        )
+    for key in ('tokens_positive', 'caption_prompt'):
+        if sample.get(key) is not None:
+            raise ValueError(f"'{key}' is not supported: give 'text' as a list of class names")
+    text = sample.text
+    if isinstance(text, str):
+        split_by_mmdet = sample.get('custom_entities') and '. ' in text.strip('. ')
+        if split_by_mmdet or _CAPTION.search(text):
+            raise ValueError(
+                f'{text!r} looks like several classes, but a string is one class: give a list'
+            )
+    return class_names(text)
+
+
+def tokenize_names(tokenizer: PreTrainedTokenizerBase, names: Sequence[str]) -> list[list[int]]:
+    """Return the token ids of each name, without delimiters.
+
+    As in mmdet, parts in parentheses are left out and ``_`` is a space. So are ``.`` and ``?``,
+    which these models know only as the end of a name.
+
+    Raises:
+        ValueError: If a name has no tokens, or one that is unknown or reserved.
+    """
+    cleaned = [_SEPARATOR.sub(' ', _QUALIFIER.sub('', name)) for name in names]
+    name_ids = tokenizer(cleaned, add_special_tokens=False)['input_ids']
+    reserved = set(tokenizer.all_special_ids)
+    for name, ids in zip(names, name_ids, strict=True):
+        if not ids:
+            raise ValueError(
+                f'class name {name!r} has no tokens once parts in parentheses, dots, question '
+                'marks and underscores are left out'
+            )
+        if tokenizer.unk_token_id in ids:
+            raise ValueError(
+                f"class name {name!r} is not in the model's vocabulary: the model reads English"
+            )
+        if not reserved.isdisjoint(ids):
+            raise ValueError(f'class name {name!r} holds a token that BERT reserves')
+    return name_ids
+
+
+def split_into_prompts(
+    names: Sequence[str],
+    name_ids: Sequence[Sequence[int]],
+    *,
+    max_tokens: int,
+    sink_tokens: int,
+    max_names: int,
+) -> list[range]:
+    """Cut a class list, in order, into the fewest prompts that each have room for the sinks.
+
+    Args:
+        names: Class names, for error messages.
+        name_ids: Token ids of each name.
+        max_tokens: Longest prompt, counting [CLS], [SEP] and a dot after each name.
+        sink_tokens: Tokens that the sinks and their dots take in every prompt.
+        max_names: Most names in one prompt; -1 for no limit.
+
+    Returns:
+        The labels of each prompt.
+    """
+    room = max_tokens - 2 - sink_tokens
+    prompts = []
+    start = used = 0
+    for label, (name, ids) in enumerate(zip(names, name_ids, strict=True)):
+        size = len(ids) + 1
+        if size > room:
+            raise ValueError(
+                f'class name {name!r} needs {size} tokens, but the sinks take {sink_tokens} of '
+                f"a prompt's {max_tokens - 2}: shorten the name or lower num_sinks"
+            )
+        if used + size > room or 0 < max_names <= label - start:
+            prompts.append(range(start, label))
+            start, used = label, 0
+        used += size
+    return [*prompts, range(start, len(names))]

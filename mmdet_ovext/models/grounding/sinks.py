@@ -1,0 +1,51 @@
+"""Sink settings, and the word vectors that follow from them (section 4 of the paper)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+
+_BRACKETS = list('[()]')
+
+
+@dataclass(frozen=True)
+class Sinks:
+    """The ``sinks`` field of a sample, which ``SinkPromptTransform`` has checked and documents."""
+
+    num_sinks: int
+    init: str
+    discard: str
+    seed: int
+
+    @property
+    def num_tokens(self) -> int:
+        """Tokens that all sinks take in a prompt, with a dot after each."""
+        return self.num_sinks * ((len(_BRACKETS) if self.init == 'brackets' else 1) + 1)
+
+    @property
+    def copies(self) -> int:
+        """How often each distinct sink occurs."""
+        return 1 if self.init == 'random' else self.num_sinks
+
+    def vectors(self, table: Tensor, tokenizer: PreTrainedTokenizerBase) -> Tensor:
+        """Make the word vectors of the distinct sinks from a (V, E) embedding table.
+
+        The paper gives no sigma for random sinks; the table's standard deviation is used.
+
+        Returns:
+            Shape (num_sinks / copies, L, E).
+        """
+        if self.init == 'mean':
+            return table.mean(0)[None, None]
+        if self.init == 'brackets':
+            return table[tokenizer.convert_tokens_to_ids(_BRACKETS)][None]
+        # NumPy keeps RandomState's numbers the same across versions and machines; torch does not.
+        stream = np.random.RandomState(np.random.MT19937(self.seed))
+        noise = stream.standard_normal((self.num_sinks, 1, table.size(1)))
+        return torch.from_numpy(noise).to(table) * table.std()
+
+
+#: What a sample without the field asks for.
+NO_SINKS = Sinks(num_sinks=0, init='random', discard='pair', seed=0)

@@ -1,0 +1,83 @@
+"""BERT for prompts in which each name is a block that sees only itself."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import torch
+import transformers
+from mmdet.models.language_models.bert import BertEncoder, BertModel
+from mmengine.model import BaseModel
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+
+class _UnloadedEncoder(BertEncoder):
+    def __init__(self, config: transformers.BertConfig, add_pooling_layer: bool) -> None:
+        nn.Module.__init__(self)  # the parent's constructor would download the weights
+        self.model = transformers.BertModel(config, add_pooling_layer=add_pooling_layer)
+        self.language_dim = config.hidden_size
+        self.num_layers_of_embedded = 1
+
+
+class BlockBert(BertModel):
+    """mmdet's ``BertModel``, built from BERT's vocabulary and config alone.
+
+    Arguments, state-dict keys and ``forward`` are the parent's. A detector's checkpoint holds all
+    of BERT, so the pretrained weights are fetched only by ``init_weights``, which training calls.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        special_tokens_list: Sequence[str],
+        max_tokens: int = 256,
+        pad_to_max: bool = True,
+        use_sub_sentence_represent: bool = False,
+        add_pooling_layer: bool = False,
+        num_layers_of_embedded: int = 1,
+        use_checkpoint: bool = False,
+    ) -> None:
+        if pad_to_max or not use_sub_sentence_represent or num_layers_of_embedded != 1:
+            raise ValueError(
+                'model.language_model must have pad_to_max=False, use_sub_sentence_represent=True '
+                "and num_layers_of_embedded=1, as in mmdet's Grounding DINO configs"
+            )
+        BaseModel.__init__(self)  # the parent's constructor would download the weights
+        self.name = name
+        self.max_tokens = max_tokens
+        self.pad_to_max = pad_to_max
+        self.use_sub_sentence_represent = use_sub_sentence_represent
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        self.special_tokens = self.tokenizer.convert_tokens_to_ids(special_tokens_list)
+        config = transformers.BertConfig.from_pretrained(name)
+        config.gradient_checkpointing = use_checkpoint
+        body = _UnloadedEncoder(config, add_pooling_layer)
+        self.language_backbone = nn.Sequential(OrderedDict(body=body))
+
+    @property
+    def bert(self) -> transformers.BertModel:
+        return self.language_backbone.body.model
+
+    @property
+    def table(self) -> Tensor:
+        """The (V, E) word embeddings."""
+        return self.bert.get_input_embeddings().weight
+
+    def init_weights(self) -> None:
+        """Load pretrained BERT."""
+        pretrained = transformers.BertModel.from_pretrained(
+            self.name, add_pooling_layer=self.bert.pooler is not None
+        )
+        self.bert.load_state_dict(pretrained.state_dict())
+
+    def encode_blocks(self, blocks: Sequence[Tensor]) -> list[Tensor]:
+        """Encode (L, E) runs of word vectors, each on its own and from position 0.
+
+        This equals one pass over their concatenation under Grounding DINO's block mask.
+        """
+        if not blocks:
+            return []
+        mask = pad_sequence([torch.ones_like(block[:, 0]) for block in blocks], batch_first=True)
+        words = pad_sequence(list(blocks), batch_first=True)
+        states = self.bert(inputs_embeds=words, attention_mask=mask.long()).last_hidden_state
+        return [state[: len(block)] for state, block in zip(states, blocks, strict=True)]
