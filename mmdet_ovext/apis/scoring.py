@@ -28,6 +28,8 @@ def score_results(
 
     Args:
         results_path: A COCO results list whose ``category_id`` is the class that was asked for.
+            Or the ``detections.json`` of ``ovext detect``, whose photos and classes are then
+            found by name, and are the only ones scored.
         ann_path: COCO or LVIS annotations.
         negatives_per_image: Score a seeded draw of this many negative prompts per image.
         seed: Seed of that draw.
@@ -36,9 +38,9 @@ def score_results(
         The keys of ``BackgroundFPMetric`` without their prefix, for :func:`format_scores`.
     """
     dataset = read_annotations(ann_path, with_files=False)
+    dataset, found = read_results(results_path, dataset, ann_path)
     probes = list_probes(dataset, negatives_per_image=negatives_per_image, seed=seed)
     require_negative_prompt((flag for probe in probes for flag in probe.positive), ann_path)
-    found = read_results(results_path, dataset, ann_path)
     prompts = [(probe.image_id, c) for probe in probes for c in probe.category_ids]
     answers = [found.get(prompt) or Answer.from_rows(*prompt, []) for prompt in prompts]
     return background_fp_metrics(answers, GroundTruth(dataset))

@@ -34,8 +34,7 @@ class BaseNovelMetric(AnswerMetric):
         super().__init__(ann_file, **kwargs)
         if self.truth.is_lvis:
             raise ValueError(
-                f"{ann_file}: LVIS annotations do not label every class in every image; use mmdet's "
-                'LVISMetric'
+                f'{ann_file}: LVIS does not label every class in every image; use LVISMetric'
             )
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:

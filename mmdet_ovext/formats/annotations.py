@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from functools import partial
+from typing import Any
 
 from .records import (
     FilePath,
@@ -39,7 +40,11 @@ def read_annotations(path: FilePath, *, with_files: bool = True) -> dict:
         ValueError: A record is malformed, repeats an id or a class name, or refers to an unknown
             image or category.
     """
-    dataset = read_json(path)
+    return check_annotations(read_json(path), path, with_files=with_files)
+
+
+def check_annotations(dataset: Any, path: FilePath, *, with_files: bool = True) -> dict:
+    """Do the work of :func:`read_annotations`, in place, on the parsed content of ``path``."""
     for key in ('images', 'categories', 'annotations'):
         if not isinstance(dataset, dict) or key not in dataset:
             raise ValueError(f'{path}: not a COCO annotation file: it has no {key!r} list')

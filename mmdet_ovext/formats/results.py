@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .annotations import ImageId
+from .detections import translate_detections
 from .records import (
     FilePath,
     box_field,
@@ -47,24 +48,24 @@ class Answer:
 
 def read_results(
     path: FilePath, dataset: dict, ann_path: FilePath
-) -> dict[tuple[ImageId, int], Answer]:
-    """Read a COCO results list that refers to ``dataset``, which was read from ``ann_path``.
+) -> tuple[dict, dict[tuple[ImageId, int], Answer]]:
+    """Read a detector's boxes on ``dataset``, which was read from ``ann_path``.
+
+    The file is a COCO results list, or a COCO data set with scores and ids of its own, which
+    :func:`translate_detections` maps by name.
 
     Returns:
-        The answer to each (image id, category id) that has a box.
+        The part of ``dataset`` that the detector ran on (all of it, for a list), and the answer
+        to each (image id, category id) that has a box.
 
     Raises:
         FileNotFoundError: There is no such file.
-        ValueError: The file is not a list, or a record has an unknown id, a malformed box or a
-            score that is not finite.
+        ValueError: A record has an unknown id, a malformed box or a score that is not finite.
     """
-    records = read_json(path)
+    records, where = read_json(path), f'{path}: results'
     if isinstance(records, dict) and 'annotations' in records:
-        raise ValueError(
-            f'{path}: this is a COCO data set with ids of its own, as `ovext detect` writes, not '
-            'a results list of image_id, category_id, bbox and score with the ids of '
-            f'{ann_path}; the `outfile` option of BackgroundFPMetric writes one'
-        )
+        dataset, records = translate_detections(records, path, dataset, ann_path)
+        where = f'{path}: annotations'
     image_ids = {image['id'] for image in dataset['images']}
     category_ids = {category['id'] for category in dataset['categories']}
     among_images, among_categories = f'the images of {ann_path}', f'the categories of {ann_path}'
@@ -76,8 +77,8 @@ def read_results(
         score = field(record, 'score', is_number, 'a finite number, not NaN or text')
         rows[image_id, category_id].append((*box_field(record), score))
 
-    check_records(records, f'{path}: results', add)
-    return {prompt: Answer.from_rows(*prompt, found) for prompt, found in rows.items()}
+    check_records(records, where, add)
+    return dataset, {prompt: Answer.from_rows(*prompt, found) for prompt, found in rows.items()}
 
 
 def write_results(path: FilePath, answers: Iterable[Answer]) -> None:

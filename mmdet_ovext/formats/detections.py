@@ -1,0 +1,85 @@
+"""Detections saved as a COCO data set with ids of its own, as ``ovext detect`` writes them."""
+
+from collections import defaultdict
+from pathlib import PureWindowsPath
+
+from .annotations import ImageId, check_annotations, select_classes
+from .records import FilePath
+
+
+def translate_detections(
+    detections: dict, path: FilePath, dataset: dict, ann_path: FilePath
+) -> tuple[dict, list[dict]]:
+    """Give detections the ids of an annotation file, going by file names and class names.
+
+    Args:
+        detections: The parsed content of ``path``.
+        path: For error messages.
+        dataset: The annotations, read from ``ann_path``.
+        ann_path: For error messages.
+
+    Returns:
+        ``dataset`` cut down to the photos and classes of the detections, and a results list.
+    """
+    check_annotations(detections, path)
+    _check_settings(detections, path)
+    own_categories = detections['categories']
+    dataset = select_classes(dataset, [category['name'] for category in own_categories], ann_path)
+    category_ids = {
+        own['id']: category['id']
+        for own, category in zip(own_categories, dataset['categories'], strict=True)
+    }
+    image_ids = _find_images(detections['images'], path, dataset['images'], ann_path)
+    covered = set(image_ids.values())
+    dataset['images'] = [image for image in dataset['images'] if image['id'] in covered]
+    dataset['annotations'] = [box for box in dataset['annotations'] if box['image_id'] in covered]
+    return dataset, [
+        dict(box, image_id=image_ids[box['image_id']], category_id=category_ids[box['category_id']])
+        for box in detections['annotations']
+    ]
+
+
+def _check_settings(detections: dict, path: FilePath) -> None:
+    """Refuse a run that says it followed another protocol, whose figures would not compare."""
+    info = detections['info']
+    settings = info.get('settings') if isinstance(info, dict) else None
+    if not isinstance(settings, dict):
+        return
+    if not settings.get('per_class') and len(detections['categories']) > 1:
+        problem = 'the classes were asked for in one prompt'
+    elif settings.get('score_thr'):
+        problem = f'boxes up to a score of {settings["score_thr"]} were dropped'
+    else:
+        return
+    raise ValueError(f'{path}: {problem}; run `ovext detect` with --per-class --score-thr 0')
+
+
+def _find_images(
+    photos: list[dict], path: FilePath, images: list[dict], ann_path: FilePath
+) -> dict[ImageId, ImageId]:
+    """Map each photo's id to that of the image whose ``file_name`` ends the photo's path."""
+    by_name = defaultdict(list)
+    for image in images:
+        by_name[_parts(image.get('file_name', ''))].append(image)
+
+    photo_of: dict[ImageId, dict] = {}
+    for photo in photos:
+        parts = _parts(photo['file_name'])
+        endings = (parts[start:] for start in range(len(parts)))  # longest first
+        found = next((by_name[ending] for ending in endings if ending in by_name), [])
+        where = f'{path}: photo {photo["file_name"]}'
+        if len(found) != 1:
+            raise ValueError(f'{where} matches the file_name of {len(found)} images in {ann_path}')
+        image = found[0]
+        if any(image.get(key, photo[key]) != photo[key] for key in ('width', 'height')):
+            raise ValueError(f'{where} has another size than image {image["id"]!r} of {ann_path}')
+        if photo_of.setdefault(image['id'], photo) is not photo:
+            raise ValueError(
+                f'{where} and {photo_of[image["id"]]["file_name"]} both match '
+                f'image {image["id"]!r} of {ann_path}'
+            )
+    return {photo['id']: image_id for image_id, photo in photo_of.items()}
+
+
+def _parts(file_name: str) -> tuple[str, ...]:
+    return PureWindowsPath(str(file_name)).parts  # splits at either kind of slash
