@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from mmdet.registry import METRICS
+
+LABEL_ORDER = [
+    30,
+    0,
+    11,
+    7,
+]  # neither the file's order nor that of the ids, and class 2 is left out
+META = dict(
+    classes=[f'class {c}' for c in LABEL_ORDER],
+    base_classes=['class 7', 'class 11', 'class 0'],
+    novel_classes=['class 30'],
+)
+
+
+def evaluate(kit, path, images, results, meta=META):
+    metric = METRICS.build(dict(type='BaseNovelMetric', ann_file=path))
+    metric.dataset_meta = meta
+    for image in images:
+        found = [r for r in results if r['image_id'] == image['id'] and r['category_id'] != 2]
+        sample = dict(img_id=image['id'], pred_instances=kit.predictions(found, LABEL_ORDER))
+        metric.process(None, [sample])
+    return metric.evaluate(len(images))
+
+
+@pytest.mark.parametrize(('seed', 'num_images'), [(0, 23), (1, 23), (2, 23), (3, 15)])
+def test_equals_pycocotools(seed, num_images, kit, save):
+    rng = np.random.default_rng(seed)
+    dataset = kit.random_dataset(rng)
+    images = dataset['images'][:num_images]
+    tested = {image['id'] for image in images}
+    results = [r for r in kit.random_results(rng, dataset) if r['image_id'] in tested]
+    precision = kit.coco_precision(dict(dataset, images=images), results)  # classes 0, 2, 7, 11, 30
+
+    expected = {}
+    for ap, ap50, columns in [
+        ('base_ap', 'base_ap50', [0, 2, 3]),
+        ('novel_ap', 'novel_ap50', [4]),
+        ('bbox_mAP', 'bbox_mAP_50', [0, 2, 3, 4]),
+    ]:
+        for key, table in [(ap, precision[:, :, columns]), (ap50, precision[:1, :, columns])]:
+            expected[f'coco/{key}'] = table[table > -1].mean()
+    metrics = evaluate(kit, save('ann.json', dataset), images, results)
+    assert metrics == pytest.approx(expected, abs=1e-9)
+
+
+def test_no_detections_still_give_every_key(kit, save):
+    dataset = kit.random_dataset(np.random.default_rng(0))
+    meta = dict(META, novel_classes=[])
+    metrics = evaluate(kit, save('ann.json', dataset), dataset['images'], [], meta)
+    assert metrics == {
+        **dict.fromkeys(['coco/base_ap', 'coco/base_ap50', 'coco/bbox_mAP', 'coco/bbox_mAP_50'], 0),
+        **dict.fromkeys(['coco/novel_ap', 'coco/novel_ap50'], -1),
+    }
+
+
+@pytest.mark.parametrize(
+    ('lvis', 'meta', 'message'),
+    [
+        (False, dict(META, novel_classes=['unicorn']), r"ann\.json: unknown class 'unicorn'"),
+        (False, dict(classes=META['classes']), "needs 'base_classes'"),
+        (True, META, 'use LVISMetric'),
+    ],
+)
+def test_bad_setup_is_one_clear_error(lvis, meta, message, kit, save):
+    dataset = kit.random_dataset(np.random.default_rng(0), lvis=lvis)
+    with pytest.raises(ValueError, match=message):
+        evaluate(kit, save('ann.json', dataset), dataset['images'], [], meta)
