@@ -19,5 +19,5 @@ def resource_path(relative: str) -> Path:
 
 
 def config_path(relative: str) -> str:
-    """Return a shipped config, given its path below ``configs/``, as mmengine's ``_base_`` wants."""
+    """Return a shipped config, given its path below ``configs/``, as a string for ``_base_``."""
     return str(resource_path(f'configs/{relative}'))

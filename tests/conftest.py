@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import socket
@@ -6,6 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from PIL import Image
 
 import mmdet_ovext  # noqa: F401  (mmdet does not import on every stack without it)
 
@@ -64,3 +67,69 @@ def run_tool(tmp_path_factory):
         return subprocess.CompletedProcess(command, process.returncode, output)
 
     return run
+
+
+STOCK_DETECTOR = """
+_base_ = [__import__('mmdet_ovext').paths.config_path('_base_/default_runtime.py')]
+model = dict(
+    type='RetinaNet',
+    data_preprocessor=dict(type='DetDataPreprocessor', mean=[128] * 3, std=[64] * 3),
+    backbone=dict(type='ResNet', depth=18, base_channels=4, stem_channels=4, num_stages=2,
+                  strides=(1, 2), dilations=(1, 1), out_indices=(1,)),
+    neck=None,
+    bbox_head=dict(
+        type='RetinaHead', num_classes=1, in_channels=8, feat_channels=8, stacked_convs=1,
+        anchor_generator=dict(type='AnchorGenerator', scales=[2], ratios=[1], strides=[8]),
+        loss_bbox=dict(type='L1Loss'),
+        loss_cls=dict(type='FocalLoss', use_sigmoid=True)),
+    train_cfg=dict(assigner=dict(type='MaxIoUAssigner', pos_iou_thr=0.5, neg_iou_thr=0.4),
+                   allowed_border=-1, pos_weight=-1),
+    test_cfg=dict(score_thr=0, nms=dict(type='nms', iou_threshold=0.5), max_per_img=10))
+dataset = dict(
+    type='CocoDataset', data_root=ROOT, ann_file='boxes.json', data_prefix=dict(img=''),
+    metainfo=dict(classes=('square',)),
+    pipeline=[dict(type='LoadImageFromFile'), dict(type='Resize', scale=(32, 32)),
+              dict(type='LoadAnnotations'), dict(type='PackDetInputs')])
+train_dataloader = dict(batch_size=2, dataset=dataset, sampler=dict(type='DefaultSampler'))
+test_dataloader = dict(dataset=dataset, sampler=dict(type='DefaultSampler', shuffle=False))
+test_evaluator = dict(type='CocoMetric', ann_file=ROOT + '/boxes.json')
+train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=3)
+test_cfg = dict(type='TestLoop')
+optim_wrapper = dict(type='OptimWrapper', optimizer=dict(type='AdamW', lr=0.01))
+param_scheduler = [dict(type='MultiStepLR', milestones=[2]),
+                   dict(type='LinearLR', by_epoch=False, end=2)]
+custom_hooks = [dict(type='EMAHook', momentum=0.5)]
+randomness = dict(seed=0)
+"""
+
+
+@pytest.fixture(scope='session')
+def stock_config(tmp_path_factory):
+    """A user's config, outside the checkout: a tiny RetinaNet with EMA, on five drawn images."""
+    root = tmp_path_factory.mktemp('my data')
+    images, boxes = [], []
+    for i in range(5):
+        image = Image.new('RGB', (32, 32))
+        image.paste('white', (3 * i, 8, 3 * i + 16, 24))
+        image.save(root / f'{i}.png')
+        images.append(dict(id=i, file_name=f'{i}.png', width=32, height=32))
+        box = [3 * i, 8, 16, 16]
+        boxes.append(dict(id=i + 1, image_id=i, category_id=1, bbox=box, area=256, iscrowd=0))
+    data = dict(info={}, images=images, annotations=boxes, categories=[dict(id=1, name='square')])
+    (root / 'boxes.json').write_text(json.dumps(data))
+    (root / 'retinanet.py').write_text(f'ROOT = {str(root)!r}\n{STOCK_DETECTOR}')
+    return root / 'retinanet.py'
+
+
+@pytest.fixture
+def code_pickle(tmp_path):
+    """A checkpoint that makes a folder when it is unpickled. The test fails if that happens."""
+    marker = tmp_path / 'code ran'
+
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(marker),)
+
+    torch.save({'state_dict': {}, 'meta': MakesFolder()}, tmp_path / 'code.pth')
+    yield tmp_path / 'code.pth'
+    assert not marker.exists()

@@ -4,11 +4,19 @@ Each module closes one gap. Its ``repair()`` probes first, does nothing on a hea
 returns whether it changed anything. No installed file is edited.
 """
 
-from . import mmcv_ext, package_lookup
+try:
+    import cv2
+except ImportError as error:  # mmengine and lvis require the build of OpenCV that links to libGL
+    raise ImportError(
+        f'OpenCV does not load ({error}). On a machine without a desktop, run: '
+        'pip install --force-reinstall --no-deps opencv-python-headless'
+    ) from None
 
-_GAPS = (mmcv_ext, package_lookup)
+from . import checkpoint_pickles, cpu_ranks, lvis_float, mmcv_ext, package_lookup, transformers_bert
+
+_GAPS = (mmcv_ext, transformers_bert, package_lookup, checkpoint_pickles, cpu_ranks, lvis_float)
 
 #: Whether each repair, by module name, was needed on this stack.
-REPAIRS: dict[str, bool] = {gap.__name__.rpartition('.')[2]: bool(gap.repair()) for gap in _GAPS}
+REPAIRS: dict[str, bool] = {gap.__name__.rpartition('.')[2]: gap.repair() for gap in _GAPS}
 
 __all__ = ['REPAIRS']
