@@ -1,0 +1,86 @@
+"""Strict loading: weights that do not fit a model are an error, where mmengine only warns."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmengine.model import BaseTTAModel, is_model_wrapper
+from mmengine.runner.checkpoint import CheckpointLoader, load_state_dict
+from torch import Tensor, nn
+
+_KEYS_SHOWN = 5
+
+
+def load_weights(model: nn.Module, path: str | Path) -> None:
+    """Load a ``.pth`` or ``.safetensors`` file or URL into ``model``, running no code from it.
+
+    Keys that match one of the regexes in ``model.ignored_checkpoint_keys``, from their start, may
+    be extra or missing. After an error the model is unchanged.
+
+    Raises:
+        FileNotFoundError: If there is no such file.
+        ValueError: If the file is damaged or unsafe, or its keys or shapes are not the model's.
+    """
+    load_state_dict(model, fit_state_dict(model, read_state_dict(path), str(path)))
+
+
+def read_state_dict(path: str | Path) -> dict[str, Tensor]:
+    """Return the weights in a checkpoint file or URL, on the CPU."""
+    return state_dict_of(CheckpointLoader.load_checkpoint(str(path), 'cpu'), str(path))
+
+
+def state_dict_of(checkpoint: dict, source: str) -> dict[str, Tensor]:
+    """Return the weights in a checkpoint or bare state dict, without DDP's ``module.`` prefix."""
+    stored = checkpoint.get('state_dict', checkpoint)
+    if not isinstance(stored, dict) or not stored:
+        raise ValueError(f'{source} holds no weights')
+    for key, value in stored.items():
+        if not isinstance(key, str) or not isinstance(value, Tensor):
+            raise ValueError(f'{source} holds no state dict: {key!r} is not a named tensor')
+    return {key.removeprefix('module.'): value for key, value in stored.items()}
+
+
+def fit_state_dict(
+    model: nn.Module, state: dict[str, Tensor], source: str, skip_keys: Sequence[str] = ()
+) -> dict[str, Tensor]:
+    """Check ``state`` against ``model``, and return it with exactly the model's keys.
+
+    Args:
+        model: The model, which is left unchanged.
+        state: The weights on offer.
+        source: Their file, for the error message.
+        skip_keys: Regexes for keys that keep the model's own values, whatever ``state`` holds.
+    """
+    while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
+        model = model.module
+    own = model.state_dict()
+    offered = {key: value for key, value in state.items() if not _matches(key, skip_keys)}
+    optional = [
+        *getattr(model, 'ignored_checkpoint_keys', ()),
+        *skip_keys,
+        r'.*num_batches_tracked',
+    ]
+    faults = {
+        'missing': [key for key in own if key not in offered and not _matches(key, optional)],
+        'unexpected': [key for key in offered if key not in own and not _matches(key, optional)],
+        'of the wrong shape': [
+            f'{key} is {tuple(value.shape)}, not {tuple(own[key].shape)}'
+            for key, value in offered.items()
+            if key in own and value.shape != own[key].shape
+        ],
+    }
+    if any(faults.values()):
+        causes = '; '.join(_describe(fault, keys) for fault, keys in faults.items() if keys)
+        raise ValueError(f'{source} does not fit {type(model).__name__}: {causes}')
+    # `own` also carries the model's layer versions, so no layer converts keys that already fit.
+    own.update({key: value for key, value in offered.items() if key in own})
+    return own
+
+
+def _matches(key: str, patterns: Sequence[str]) -> bool:
+    return any(re.match(pattern, key) for pattern in patterns)
+
+
+def _describe(fault: str, keys: list[str]) -> str:
+    shown = ', '.join(keys[:_KEYS_SHOWN]) + (', ...' if len(keys) > _KEYS_SHOWN else '')
+    return f'{len(keys)} {"key" if len(keys) == 1 else "keys"} {fault} ({shown})'

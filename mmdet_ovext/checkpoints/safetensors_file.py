@@ -1,0 +1,53 @@
+"""``.safetensors`` weights: read wherever mmengine takes a checkpoint, and written for release."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.runner.checkpoint import CheckpointLoader
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from .loading import read_state_dict
+
+_VERSION_KEY, _VERSION = 'mmdet_ovext_format_version', '1'
+
+
+@CheckpointLoader.register_scheme(r'.*\.safetensors$')
+def load_from_safetensors(filename: str, map_location: Any = None) -> dict:
+    """Read a file of tensors, onto the CPU, in the form of a checkpoint."""
+    path = Path(filename).expanduser()
+    if not path.is_file():
+        raise FileNotFoundError(f'{filename}: no such checkpoint file')
+    try:
+        with safe_open(path, framework='pt') as file:
+            version = (file.metadata() or {}).get(_VERSION_KEY, _VERSION)  # others' files have none
+            if version != _VERSION:
+                raise ValueError(f'{filename} has format version {version}; this reads {_VERSION}')
+            keys = file.keys()
+            return {'meta': {}, 'state_dict': {k: file.get_tensor(k) for k in keys}}
+    except SafetensorError as error:
+        raise ValueError(f'{filename} is damaged or is not a safetensors file: {error}') from None
+
+
+def publish_weights(checkpoint: str | Path, out: str | Path) -> None:
+    """Write a checkpoint's weights alone, in fp16. After ``EMAHook``, they are the averaged ones.
+
+    Raises:
+        ValueError: If ``out`` is the input or no ``.safetensors`` path, or a weight is not finite
+            in fp16.
+    """
+    out = Path(out)
+    if out.suffix != '.safetensors':
+        raise ValueError(f'{out}: the name must end in .safetensors')
+    state = read_state_dict(checkpoint)
+    if out.exists() and Path(checkpoint).exists() and out.samefile(checkpoint):
+        raise ValueError(f'{out}: the output would overwrite the input')
+    tensors = {}
+    for key, tensor in state.items():
+        dtype = torch.float16 if tensor.is_floating_point() else tensor.dtype
+        tensors[key] = tensor.to(dtype, copy=True).contiguous()  # a copy unties shared weights
+        if not tensors[key].isfinite().all():
+            raise ValueError(f'{checkpoint}: {key} is NaN, infinite or too large for fp16')
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_bytes(save(tensors, metadata={_VERSION_KEY: _VERSION}))
