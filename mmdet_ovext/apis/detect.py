@@ -71,7 +71,9 @@ def detect_photos(
             tqdm.write(f'skipped {error}', file=sys.stderr)
             unreadable.append(dict(file_name=str(photo), error=str(error)))
             continue
-        sample = inferencer.predict(image, names, per_class=per_class, score_thr=score_thr)
+        sample = inferencer.predict(
+            image, names, per_class=per_class, score_thr=score_thr, img_path=str(photo)
+        )
         # The id keeps equal names apart; the cut keeps the name within any file system's limit.
         picture = f'{PICTURES_FOLDER}/{image_id:05d}_{photo.stem[:50]}.jpg'
         with atomic_write(out_dir / picture) as file:

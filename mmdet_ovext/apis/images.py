@@ -17,7 +17,7 @@ SUFFIXES = (
 )
 MAX_PIXELS = 175_000_000  # just under the size that Pillow refuses
 MAX_SIDE = 65_500  # the most that a JPEG holds
-MAX_ASPECT = 200  # beyond it, resizing to a model's input leaves no pixel on the short side
+MAX_ASPECT = 40  # a thinner strip, once resized, gives Grounding DINO fewer tokens than queries
 OUTPUT_MARKER = '.ovext-output'  # a file of this name marks a folder of our own drawn pictures
 
 

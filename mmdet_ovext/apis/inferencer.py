@@ -1,30 +1,26 @@
 """Class names and photos in, named boxes out."""
 
-import copy
 import logging
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
-from mmcv.transforms import Compose
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine.config import Config
-from mmengine.device import get_device
 from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
 from ..checkpoints import load_weights
-from ..datasets.transforms.sink_prompt import SinkPromptTransform
 from ..prompts import class_names
+from .devices import keep_in_fp32, usable_device
 from .images import ImageSource, list_images, read_image
 from .model_index import resolve_model
-
-PRECISIONS = ('fp32', 'bf16')
+from .pipeline import build_pipeline, override_sinks
 
 
 class OVInferencer:
@@ -64,25 +60,23 @@ class OVInferencer:
         sink_init: str | None = None,
         sink_discard: str | None = None,
     ) -> None:
-        self.device = _usable_device(device)
+        self.device = usable_device(device, precision)
         self.precision = precision
-        _check_precision(precision, self.device)
         spec = resolve_model(model, weights)
         self.score_thr = spec.score_thr
 
-        steps = _test_pipeline(spec.config)
-        _override_sinks(steps, num_sinks=sinks, init=sink_init, discard=sink_discard)
-        scope = spec.config.get('default_scope', 'mmdet')
-        with DefaultScope.overwrite_default_scope(scope), _only_warnings():
-            self.pipeline = Compose(steps)
+        with _building(spec.config):
+            self.pipeline = build_pipeline(spec.config)
+            sink_settings = override_sinks(
+                self.pipeline, num_sinks=sinks, init=sink_init, discard=sink_discard
+            )
             detector = MODELS.build(spec.config.model)
             load_weights(detector, spec.weights)
         self.model = revert_sync_batchnorm(detector).to(self.device).eval()
+        if precision == 'bf16' and hasattr(self.model, 'bbox_head'):
+            keep_in_fp32(self.model.bbox_head, self.device)
         self.settings = dict(
-            model=str(model),
-            weights=spec.weights,
-            precision=precision,
-            sinks=_sink_settings(self.pipeline),
+            model=str(model), weights=spec.weights, precision=precision, sinks=sink_settings
         )
 
     def __call__(
@@ -134,11 +128,12 @@ class OVInferencer:
         img_path: str | None = None,
     ) -> DetDataSample:
         """Do the work of a call for one image from ``read_image`` and names already checked."""
-        item = self.pipeline(
-            dict(img=image, img_id=0, text=names, per_class=per_class, custom_entities=True)
-        )
+        item = self.pipeline(dict(img=image, text=names, per_class=per_class, custom_entities=True))
         item['data_samples'].set_metainfo(dict(img_path=img_path))
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == 'bf16'):
+        autocast = torch.autocast(self.device.type, torch.bfloat16, self.precision == 'bf16')
+        with autocast, warnings.catch_warnings():
+            # Both are about calls inside mmdet, and users can do nothing about them.
+            warnings.filterwarnings('ignore', 'torch.meshgrid|position encoding of key')
             [sample] = self.model.test_step({key: [value] for key, value in item.items()})
 
         detector = type(self.model).__name__
@@ -163,83 +158,15 @@ def check_score_thr(score_thr: float | None) -> None:
 
 
 @contextmanager
-def _only_warnings() -> Iterator[None]:
-    """Hold back mmengine's notes on progress, which it prints on stdout."""
+def _building(config: Config) -> Iterator[None]:
+    """Build in the config's scope, without the notes on progress that mmengine prints."""
     logger = MMLogger.get_current_instance()
     level = logger.level
     logger.setLevel(max(level, logging.WARNING))
     try:
-        yield
+        with DefaultScope.overwrite_default_scope(config.get('default_scope', 'mmdet')):
+            yield
+    except (KeyError, TypeError) as error:  # an unregistered type, or an unknown argument
+        raise ValueError(f'{config.filename}: the config does not build: {error}') from error
     finally:
         logger.setLevel(level)
-
-
-def _usable_device(device: str | torch.device | None) -> torch.device:
-    try:
-        return torch.empty(0, device=get_device() if device is None else device).device
-    except (AssertionError, RuntimeError) as error:  # a CPU build of torch asserts
-        raise ValueError(f'device {device!r} cannot be used: {error}') from error
-
-
-def _has_bf16(device: torch.device) -> bool:
-    if device.type == 'cuda':
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    if device.type != 'cpu':
-        return False
-    if not hasattr(torch.cpu, 'get_capabilities'):
-        # Older torch has only oneDNN's probe, which also accepts AVX-512 without bf16.
-        return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return any(torch.cpu.get_capabilities().get(key) for key in ('avx512_bf16', 'amx_bf16', 'bf16'))
-
-
-def _check_precision(precision: str, device: torch.device) -> None:
-    if precision not in PRECISIONS:
-        raise ValueError(f'precision must be one of {PRECISIONS}, got {precision!r}')
-    if precision == 'bf16' and not _has_bf16(device):
-        raise ValueError(
-            f'this {device.type.upper()} device has no bf16 instructions, so bf16 would be '
-            'slower than fp32: use fp32'
-        )
-
-
-def _kind(step: dict) -> str:
-    """Return a transform's class name, whether its config gives a scope or the class itself."""
-    return getattr(step['type'], '__name__', step['type']).rpartition('.')[2]
-
-
-def _test_pipeline(config: Config) -> list[dict]:
-    """Return the config's test pipeline, made to take decoded pixels, a prompt and no labels."""
-    dataset = config.test_dataloader.dataset
-    while 'dataset' in dataset or 'datasets' in dataset:  # a wrapper, such as ConcatDataset
-        dataset = dataset['dataset'] if 'dataset' in dataset else dataset['datasets'][0]
-    steps = copy.deepcopy(dataset.get('pipeline', []))
-    steps = [step for step in steps if _kind(step) != 'LoadAnnotations']
-    kinds = [_kind(step) for step in steps]
-    if kinds[:1] != ['LoadImageFromFile'] or 'PackDetInputs' not in kinds:
-        raise ValueError(
-            f'{config.filename}: the pipeline of test_dataloader.dataset must start with '
-            'LoadImageFromFile and hold PackDetInputs'
-        )
-    steps[0]['type'] = 'LoadImageFromNDArray'
-    needed = ('img_id', 'ori_shape', 'img_shape', 'scale_factor')
-    prompt = ('text', 'per_class', 'custom_entities')
-    pack = steps[kinds.index('PackDetInputs')]
-    pack['meta_keys'] = (*pack.get('meta_keys', ()), *needed, *prompt)
-    return steps
-
-
-def _override_sinks(steps: list[dict], **options: Any) -> None:
-    """Write the options that are set into the pipeline's sink step."""
-    given = {key: value for key, value in options.items() if value is not None}
-    sink_steps = [step for step in steps if _kind(step) == 'SinkPromptTransform']
-    if given and not sink_steps:
-        raise ValueError(
-            'sink settings were given, but this model has no attention sinks: its test pipeline '
-            'has no SinkPromptTransform'
-        )
-    for step in sink_steps:
-        step.update(given)
-
-
-def _sink_settings(pipeline: Compose) -> dict | None:
-    return next((step.settings for step in pipeline if isinstance(step, SinkPromptTransform)), None)

@@ -115,8 +115,8 @@ def png_claiming(width, height):
         pytest.param(encoded(PHOTO.convert('F'), 'TIFF'), '32-bit', id='float'),
         pytest.param(png_claiming(13_300, 13_300), '175,000,000', id='large'),
         pytest.param(png_claiming(60_000, 60_000), '175,000,000', id='huge'),
-        pytest.param(png_claiming(70_000, 1_000), '65,500 a side', id='long'),
-        pytest.param(png_claiming(5_000, 1), '200 times', id='thin'),
+        pytest.param(png_claiming(70_000, 2_000), '65,500 a side', id='long'),
+        pytest.param(png_claiming(4_100, 100), '40 times', id='thin'),
     ],
 )
 @pytest.mark.filterwarnings('error')

@@ -78,6 +78,12 @@ def test_the_pipeline_is_found_inside_dataset_wrappers(color_model, patches):
         OVInferencer(color_model(**{'test_dataloader.dataset.pipeline': []}))
 
 
+@pytest.mark.parametrize('key', ['model.type', 'model.typo'])
+def test_a_config_that_does_not_build_is_named(color_model, key):
+    with pytest.raises(ValueError, match='colors.py: the config does not build'):
+        OVInferencer(color_model(**{key: 'Unheard'}))
+
+
 def test_weights_must_fit(color_model, tmp_path):
     save_file({'other.weight': torch.ones(3, 1)}, tmp_path / 'other.safetensors')
     with pytest.raises(ValueError, match='other.safetensors'):
