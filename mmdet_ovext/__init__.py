@@ -7,4 +7,8 @@ own registries.
 from . import compat  # must come first: mmdet does not import without it
 
 # isort: split
-from . import apis, checkpoints, datasets, evaluation, models, ops
+from . import checkpoints, datasets, evaluation, models
+from .apis import OVInferencer
+from .paths import config_path
+
+__all__ = ['OVInferencer', 'config_path']

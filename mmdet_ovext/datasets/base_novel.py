@@ -9,6 +9,7 @@ from mmdet.registry import DATASETS
 
 from ..formats import read_annotations, select_classes
 from ..formats.pseudo_labels import read_pseudo_labels
+from ..prompts import class_names
 from .transforms.unknown_boxes import unknown_label
 
 
@@ -27,7 +28,7 @@ class BaseNovelDataset(CocoDataset):
         **kwargs: ``CocoDataset``'s.
     """
 
-    METAINFO: dict = {}  # noqa: RUF012
+    METAINFO: dict = {}
 
     def __init__(
         self,
@@ -39,8 +40,8 @@ class BaseNovelDataset(CocoDataset):
     ) -> None:
         if 'classes' in (kwargs.get('metainfo') or {}):
             raise ValueError('BaseNovelDataset takes base_classes and novel_classes, not classes')
-        self.novel_classes = tuple(novel_classes)
-        self.base_classes = base_classes
+        self.novel_classes = class_names(novel_classes) if novel_classes else ()
+        self.base_classes = None if base_classes is None else class_names(base_classes)
         self.pseudo_file = pseudo_file
         super().__init__(**{**kwargs, 'return_classes': True})
 
@@ -80,7 +81,7 @@ class BaseNovelDataset(CocoDataset):
         classes = tuple(name for name in names if name in base or name in novel)
         if not classes:
             raise ValueError(f'{self.ann_file}: no base class is left to train on')
-        self._metainfo.update(classes=classes, base_classes=tuple(base), novel_classes=novel)
+        self._metainfo.update(classes=classes, base_classes=base, novel_classes=novel)
         return select_classes(dataset, classes, self.ann_file)
 
     def filter_data(self) -> list[dict]:

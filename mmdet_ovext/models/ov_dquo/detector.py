@@ -191,7 +191,10 @@ class OVDQUO(DINO):
         for image, sample in zip(batch_inputs, batch_data_samples):
             names, per_class = _names(sample), sample.get('per_class', False)
             height, width = sample.img_shape
-            found = self._detect(image[None, :, :height, :width], names, per_class)
+            try:
+                found = self._detect(image[None, :, :height, :width], names, per_class)
+            except FloatingPointError as error:
+                raise ValueError(f'{sample.get("img_path") or "the image"}: {error}') from None
             found.bboxes = to_pixels(found.bboxes, sample, rescale, self.test_cfg.clip_boxes)
             found.label_names = [names[label] for label in found.labels.tolist()]
             sample.pred_instances = found
@@ -225,7 +228,7 @@ class OVDQUO(DINO):
                 *decoded, regions=regions, text=text[prompts], general_text=general_text
             )
             if not scores.isfinite().all():
-                raise FloatingPointError('OV-DQUO gave a NaN score: its weights are not finite')
+                raise FloatingPointError('a score is NaN; the training of these weights diverged')
             for prompt, prompt_boxes, prompt_scores in zip(prompts, boxes, scores):
                 kept = select_detections(
                     prompt_boxes,

@@ -1,0 +1,64 @@
+import open_clip
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from mmdet_ovext.models.clip import CLIPResNet
+from mmdet_ovext.models.clip.text import prompt_templates
+
+
+def ensemble(oracle, name, templates):
+    tokens = open_clip.tokenize([template(name) for template in templates], 32)
+    return F.normalize(oracle.encode_text(tokens, normalize=True).mean(dim=0), dim=0)
+
+
+def test_embeddings_equal_open_clips_on_padded_text(backbone, oracle):
+    names = {'cat': 'cat', 'Dining_Table': 'dining table', 'st. bernard': None, '{x} (y)': None}
+    expected = [
+        ensemble(oracle, words or name, open_clip.SIMPLE_IMAGENET_TEMPLATES)
+        for name, words in names.items()
+    ]
+    assert_close(backbone.text(list(names)), torch.stack(expected))
+
+
+def test_each_name_is_encoded_once(backbone):
+    sentences = []
+    backbone.text.net.token_embedding.register_forward_hook(
+        lambda module, args, output: sentences.append(len(output))
+    )
+    first = backbone.text(['cat', 'dog'])
+    second = backbone.text(['bus', 'dog', 'cat', 'bus'])
+    assert sum(sentences) == 3 * 7
+    assert torch.equal(second[1:3], first.flip(0))
+
+
+def test_a_vocabulary_is_read_back_from_disk_for_the_same_weights_only(backbone, tiny_clip, oracle):
+    names = ('cat', 'traffic light')
+    expected = torch.stack([ensemble(oracle, name, ['a {}'.format]) for name in names])
+    assert_close(backbone.text.vocabulary(names, 'a {}'), expected)
+
+    same, changed = CLIPResNet(tiny_clip).text, CLIPResNet(tiny_clip).text
+    same._encode = None  # would fail if it ran
+    assert_close(same.vocabulary(names, 'a {}'), expected)
+    changed.net.text_projection.neg_()
+    assert_close(changed.vocabulary(names, 'a {}'), -expected)
+
+
+def test_text_stays_exact_under_autocast(backbone, oracle):
+    with torch.autocast('cpu', dtype=torch.bfloat16):
+        actual = backbone.text(['cat'])
+    assert_close(actual[0], ensemble(oracle, 'cat', open_clip.SIMPLE_IMAGENET_TEMPLATES))
+
+
+@pytest.mark.parametrize(('name', 'cause'), [('__', 'holds no word'), ('dog ' * 30, 'is too long')])
+def test_a_name_that_clip_cannot_read_is_quoted(backbone, name, cause):
+    with pytest.raises(ValueError, match=f'{name!r} {cause}'):
+        backbone.text(['cat', name])
+
+
+def test_templates():
+    assert len(prompt_templates('imagenet')) == 80
+    assert prompt_templates('a {}') == ['a {}']
+    with pytest.raises(ValueError, match="not 'imagnet'"):
+        prompt_templates('imagnet')
