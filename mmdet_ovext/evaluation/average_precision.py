@@ -67,8 +67,8 @@ def _precision_curve(matches: list[Match], num_objects: int) -> PrecisionCurve:
     far_before = ranks - np.arange(len(ranks))
 
     near_order = np.argsort(-scores[near], kind='stable')
-    true = np.hstack([match.true for match in matches])[:, near_order].cumsum(axis=1)  # (T, M)
-    false = np.hstack([match.false for match in matches])[:, near_order].cumsum(axis=1)
+    true = np.concatenate([match.true for match in matches], axis=1)[:, near_order].cumsum(axis=1)
+    false = np.concatenate([match.false for match in matches], axis=1)[:, near_order].cumsum(axis=1)
     precision = true / np.maximum(true + false + far_before, 1)
 
     reached = np.searchsorted(RECALL_POINTS, np.arange(num_objects + 1) / num_objects, 'right')

@@ -63,7 +63,7 @@ class BaseNovelMetric(AnswerMetric):
         category_ids = self._find_categories('classes')
         metrics['bbox_mAP'], metrics['bbox_mAP_50'] = score(category_ids)
 
-        rows = [['class', 'split', 'objects', 'AP', 'AP50']]
+        rows: list[list] = [['class', 'split', 'objects', 'AP', 'AP50']]
         for name, c in zip(self.dataset_meta['classes'], category_ids, strict=True):
             rows.append([name, splits.get(c, ''), num_objects[c], *map(format_ap, score([c]))])
         print_log('\n' + AsciiTable(rows).table, logger='current')

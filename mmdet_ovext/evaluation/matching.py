@@ -16,6 +16,8 @@ from ..formats import Answer, ImageId, is_lvis
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 
+# Few enough that hotcoco's Python lists die young, before the garbage collector walks them.
+_PROMPTS_PER_RUN = 32
 _NO_OUTCOMES = np.zeros((len(IOU_THRESHOLDS), 0), dtype=bool)
 
 
@@ -74,7 +76,11 @@ class Match:
 def match_answers(answers: Sequence[Answer], truth: GroundTruth) -> list[Match]:
     """Match the best ``truth.max_boxes`` boxes of each answer."""
     candidates = [_candidates(answer, truth) for answer in answers]
-    outcomes = _match_near_boxes(answers, [boxes for _, _, boxes in candidates], truth)
+    contested = [(index, boxes) for index, (_, _, boxes) in enumerate(candidates) if len(boxes)]
+    outcomes = {}
+    for start in range(0, len(contested), _PROMPTS_PER_RUN):
+        near_boxes = dict(contested[start : start + _PROMPTS_PER_RUN])
+        outcomes.update(_match_near_boxes(answers, near_boxes, truth))
     matches = []
     for index, (answer, (scores, near, _)) in enumerate(zip(answers, candidates, strict=True)):
         true, false = outcomes.get(index, (_NO_OUTCOMES, _NO_OUTCOMES))
@@ -105,16 +111,14 @@ def _candidates(answer: Answer, truth: GroundTruth) -> tuple[np.ndarray, np.ndar
 
 
 def _match_near_boxes(
-    answers: Sequence[Answer], near_boxes: list[np.ndarray], truth: GroundTruth
+    answers: Sequence[Answer], near_boxes: dict[int, np.ndarray], truth: GroundTruth
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """Return (true, false) by index of answer, from one run of hotcoco.
 
     It hands outcomes back as Python lists, which costs more than matching does; that is why it
     gets the near boxes only. Each prompt poses as an image of a one-class data set.
     """
-    indices = [index for index, boxes in enumerate(near_boxes) if len(boxes)]
-    if not indices:
-        return {}
+    indices = list(near_boxes)
     prompts = [_prompt(answers[index]) for index in indices]
     owners = np.repeat(indices, [len(truth.crowd[prompt]) for prompt in prompts])
     objects = hotcoco.COCO.from_arrays(
@@ -127,7 +131,8 @@ def _match_near_boxes(
     )
     owners = np.repeat(indices, [len(near_boxes[index]) for index in indices])
     falling = np.linspace(1, 0, len(owners))  # only the order matters, and this one has no ties
-    found = np.column_stack([owners, np.concatenate(near_boxes), falling, np.ones(len(owners))])
+    boxes = np.concatenate(list(near_boxes.values()))
+    found = np.column_stack([owners, boxes, falling, np.ones(len(owners))])
 
     evaluation = hotcoco.COCOeval(objects, objects.load_res(found), 'bbox')
     evaluation.params.area_rng = [[0, np.inf]]

@@ -1,6 +1,6 @@
 """COCO and LVIS annotation files."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -123,7 +123,7 @@ def _check_image_file(image: dict) -> dict:
     return image
 
 
-def _check_lvis_image(image: dict, category_ids: Container, boxed: Container) -> dict:
+def _check_lvis_image(image: dict, category_ids: Collection, boxed: Collection) -> dict:
     for key in _LVIS_KEYS:
         listed = field(image, key, lambda v: isinstance(v, list), 'a list of category ids')
         for category_id in listed:
@@ -137,7 +137,7 @@ def _check_lvis_image(image: dict, category_ids: Container, boxed: Container) ->
     return image
 
 
-def _check_annotation(box: dict, image_ids: Container, category_ids: Container) -> dict:
+def _check_annotation(box: dict, image_ids: Collection, category_ids: Collection) -> dict:
     if 'id' in box:
         box['id'] = id_field(box, 'id')
     box['image_id'] = reference_field(box, 'image_id', image_ids, 'the images')

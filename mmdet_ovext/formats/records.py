@@ -4,7 +4,7 @@ import json
 import math
 import os
 import reprlib
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -71,11 +71,12 @@ def id_field(record: dict, key: str) -> int | str:
     return value if isinstance(value, str) else int(value)
 
 
-def reference_field(record: dict, key: str, known: Container, among: str) -> Any:
+def reference_field(record: dict, key: str, known: Collection, among: str) -> Any:
     """Return an id that must be one of ``known``."""
     value = id_field(record, key)
     if value not in known:
-        raise ValueError(f'unknown {key} {value!r}: it is not among {among}')
+        hint = ' (an id in quotes is not the number)' if str(value) in map(str, known) else ''
+        raise ValueError(f'unknown {key} {value!r}: it is not among {among}{hint}')
     return value
 
 

@@ -65,7 +65,7 @@ def test_scoring_needs_no_file_names(read):
         ('categories', dict(name=' '), "'name' must be a class name"),
         ('annotations', dict(id=0), 'duplicate id 0'),
         ('annotations', dict(image_id=6), 'unknown image_id 6'),
-        ('annotations', dict(image_id='5'), "unknown image_id '5'"),
+        ('annotations', dict(image_id='5'), "unknown image_id '5'.*in quotes"),
         ('annotations', dict(image_id=False), "'image_id' must be a whole number"),
         ('annotations', dict(category_id=1), 'unknown category_id 1'),
         ('annotations', dict(bbox=[0, 0, 1]), "'bbox' must be"),
