@@ -24,9 +24,18 @@ def _get_installed_path(package: str) -> str:
     return str(Path(spec.origin).parent)
 
 
+def _lookup_works() -> bool:
+    if importlib.util.find_spec('pkg_resources') is not None:  # slow to import, and it warns
+        return True
+    try:
+        return mmengine.utils.is_installed('mmengine')
+    except ImportError:
+        return False
+
+
 def repair() -> bool:
     """Find packages with importlib, where mmengine's own lookup cannot run."""
-    if importlib.util.find_spec('pkg_resources') is not None:
+    if _lookup_works():
         return False
     for module in (mmengine.utils, mmengine.utils.package_utils, mmengine.config.config):
         module.is_installed = _is_installed
