@@ -52,7 +52,7 @@ def fit_state_dict(
         skip_keys: Regexes for keys that keep the model's own values, whatever ``state`` holds.
     """
     while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
-        model = model.module
+        model = model.get_submodule('module')
     own = model.state_dict()
     offered = {key: value for key, value in state.items() if not _matches(key, skip_keys)}
     optional = [
