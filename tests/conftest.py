@@ -70,7 +70,7 @@ def run_tool(tmp_path_factory):
 
 
 STOCK_DETECTOR = """
-_base_ = [__import__('mmdet_ovext').paths.config_path('_base_/default_runtime.py')]
+_base_ = [__import__('mmdet_ovext').config_path('_base_/default_runtime.py')]
 model = dict(
     type='RetinaNet',
     data_preprocessor=dict(type='DetDataPreprocessor', mean=[128] * 3, std=[64] * 3),
