@@ -11,9 +11,9 @@ MODEL = 'ov-dquo-mini'
 # Photos inside scikit-image's wheel: the classes that each holds, and classes that it does not.
 PHOTOS = {
     'chelsea.png': (['cat'], ['bus', 'bird']),
-    'astronaut.png': (['person'], ['cow', 'sofa']),
+    'astronaut.png': (['astronaut', 'person'], ['cow', 'sofa']),
     'motorcycle_left.png': (['motorbike'], ['horse', 'boat']),
-    'coffee.png': (['cup'], ['dog', 'car']),
+    'coffee.png': (['coffee cup'], ['dog', 'car']),
     'rocket.jpg': (['rocket'], ['cat', 'train']),
 }
 

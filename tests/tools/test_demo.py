@@ -11,7 +11,7 @@ def test_the_demo_finds_what_is_there_and_little_else(tmp_path, monkeypatch, cap
     runpy.run_path(str(resource_path('tools/demo.py')), run_name='__main__')
 
     printed = capsys.readouterr().out
-    for name in ('cat', 'person', 'motorbike'):
+    for name in ('cat', 'astronaut', 'motorbike'):
         assert re.search(rf'{name} \(there\) +found: {name} ', printed)
     assert len(re.findall(r'\(not there\) +found: nothing', printed)) >= 9
     assert len(list((tmp_path / 'outputs' / 'demo').glob('*.jpg'))) == 5

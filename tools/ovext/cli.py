@@ -112,7 +112,7 @@ def _detect(args: argparse.Namespace) -> int:
 
 def _score_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add('results', metavar='RESULTS.json', help='a COCO results list, one class per prompt')
+    add('results', metavar='RESULTS.json', help='a COCO results list, or the output of detect')
     add('--ann', required=True, metavar='ANNOTATIONS', help='the ground truth, in COCO format')
     add('--json', metavar='FILE', help='also write the figures to this file')
     add(
