@@ -1,10 +1,12 @@
-"""transformers 5 dropped four things that mmdet's Grounding DINO and GLIP rely on.
+"""transformers 5 changed parts of BERT that mmdet's Grounding DINO and GLIP rely on.
 
-The repair must come before ``import mmdet.models``, which looks for one of them and takes its
-absence to mean that transformers is not installed.
+Three functions are gone or moved, BERT rejects a 3-D mask, and its attention block takes other
+arguments. The repair must come before any other import of ``mmdet.models``, which takes the moved
+function's absence to mean that transformers is not installed.
 """
 
 import functools
+import inspect
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from transformers import BertConfig, BertModel, BertPreTrainedModel, PreTrainedT
 
 
 def repair() -> bool:
-    """Put back whichever of the four is missing."""
+    """Close whichever of the gaps this release has."""
     from transformers import modeling_utils, pytorch_utils
 
     changed = False
@@ -28,7 +30,21 @@ def repair() -> bool:
     if not _bert_takes_3d_mask():
         _accept_3d_mask(BertModel)
         changed = True
+
+    from mmdet.models.utils.vlfuse_helper import BertAttention
+
+    if 'head_mask' not in inspect.signature(BertAttention.forward).parameters:
+        BertAttention.forward = _attention_block
+        changed = True
     return changed
+
+
+def _attention_block(
+    block: Any, hidden: Tensor, attention_mask: Tensor, head_mask: Tensor | None, **kwargs: Any
+) -> tuple[Tensor, ...]:
+    """Call GLIP's own self-attention with the arguments that it was written for."""
+    attended, *rest = block.self(hidden, attention_mask, head_mask, **kwargs)
+    return block.output(attended, hidden), *rest
 
 
 def _additive_mask(model: BertPreTrainedModel, mask: Tensor, *_: Any) -> Tensor:
