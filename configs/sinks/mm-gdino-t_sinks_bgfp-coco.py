@@ -54,4 +54,6 @@ val_dataloader = test_dataloader
 val_evaluator = test_evaluator
 
 train_dataloader = train_cfg = optim_wrapper = param_scheduler = None
-default_hooks = dict(visualization=dict(type='DetVisualizationHook'))
+default_hooks = dict(
+    strict_load=dict(type='StrictLoadHook'), visualization=dict(type='DetVisualizationHook')
+)

@@ -67,7 +67,7 @@ class SinkGroundingDINO(GroundingDINO):
 
     def _predict_image(self, image: Tensor, sample: DetDataSample) -> InstanceData:
         """Answer all prompts of one (1, 3, height, width) image, with boxes as relative cxcywh."""
-        test_cfg = self.test_cfg or {}
+        test_cfg: Any = self.test_cfg or {}
         sinks = Sinks(**sample.sinks) if 'sinks' in sample else NO_SINKS
         names = prompted_names(sample)
         name_ids = tokenize_names(self.language_model.tokenizer, names)
@@ -84,7 +84,10 @@ class SinkGroundingDINO(GroundingDINO):
         answers = []
         for labels in prompts:
             prompt = encode(name_ids[labels.start : labels.stop])
-            scores, boxes = self._forward_prompt(prompt, encoder_inputs, decoder_inputs)
+            memory, text = self._encode(prompt, **encoder_inputs)
+            # bf16 has 129 values between 0.5 and 1: too few for ranks, scores and coordinates.
+            with torch.autocast(image.device.type, enabled=False):
+                scores, boxes = self._decode(prompt, memory.float(), text.float(), decoder_inputs)
             query, label = select_detections(
                 scores,
                 len(labels),
@@ -104,31 +107,14 @@ class SinkGroundingDINO(GroundingDINO):
     def _embed_image(self, image: Tensor, sample: DetDataSample) -> tuple[dict, dict]:
         """Run all that does not depend on the prompt. Returns what ``pre_transformer`` does."""
         shapes = dict(batch_input_shape=image.shape[2:], img_shape=sample.img_shape)
-        inputs = self.pre_transformer(self.extract_feat(image), [DetDataSample(metainfo=shapes)])
+        levels = [level.float() for level in self.extract_feat(image)]  # sets the positions' dtype
+        inputs = self.pre_transformer(levels, [DetDataSample(metainfo=shapes)])
         if inputs[0]['feat'].size(1) < self.num_queries:
             raise ValueError(
                 f'image {sample.get("img_path") or "array"} is {image.size(3)} x {image.size(2)} '
                 f'pixels after resizing, too few for the {self.num_queries} queries'
             )
         return inputs
-
-    def _forward_prompt(
-        self, prompt: BlockPrompt, encoder_inputs: dict, decoder_inputs: dict
-    ) -> tuple[Tensor, Tensor]:
-        """Return (Q, C + S) scores and (Q, 4) relative cxcywh boxes."""
-        memory, text = self._encode(prompt, **encoder_inputs)
-        query_inputs, head_inputs = self.pre_decoder(
-            memory,
-            decoder_inputs['memory_mask'],
-            decoder_inputs['spatial_shapes'],
-            text,
-            text_token_mask=torch.ones_like(prompt.position_ids, dtype=torch.bool),
-        )
-        # torch adds a float key-padding mask to the logits of the attention from queries to text.
-        query_inputs['text_attention_mask'] = prompt.log_copies
-        outputs = self.forward_decoder(**decoder_inputs, **query_inputs)
-        logits, boxes = self.bbox_head(**outputs, **head_inputs)  # (layers, 1, Q, ...)
-        return prompt.label_scores(logits[-1, 0, :, : text.size(1)]), boxes[-1, 0]
 
     def _encode(
         self,
@@ -161,6 +147,23 @@ class SinkGroundingDINO(GroundingDINO):
                 level_start_index=level_start_index,
             )
         return feat, text
+
+    def _decode(
+        self, prompt: BlockPrompt, memory: Tensor, text: Tensor, decoder_inputs: dict
+    ) -> tuple[Tensor, Tensor]:
+        """Return (Q, C + S) scores and (Q, 4) relative cxcywh boxes."""
+        query_inputs, head_inputs = self.pre_decoder(
+            memory,
+            decoder_inputs['memory_mask'],
+            decoder_inputs['spatial_shapes'],
+            text,
+            text_token_mask=torch.ones_like(prompt.position_ids, dtype=torch.bool),
+        )
+        # torch adds a float key-padding mask to the logits of the attention from queries to text.
+        query_inputs['text_attention_mask'] = prompt.log_copies
+        outputs = self.forward_decoder(**decoder_inputs, **query_inputs)
+        logits, boxes = self.bbox_head(**outputs, **head_inputs)  # (layers, 1, Q, ...)
+        return prompt.label_scores(logits[-1, 0, :, : text.size(1)]), boxes[-1, 0]
 
 
 def _to_pixels(relative_cxcywh: Tensor, sample: DetDataSample, rescale: bool) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import transformers
@@ -29,7 +30,7 @@ class BlockBert(BertModel):
     def __init__(
         self,
         name: str,
-        special_tokens_list: Sequence[str],
+        special_tokens_list: list[str],
         max_tokens: int = 256,
         pad_to_max: bool = True,
         use_sub_sentence_represent: bool = False,
@@ -52,7 +53,7 @@ class BlockBert(BertModel):
         config = transformers.BertConfig.from_pretrained(name)
         config.gradient_checkpointing = use_checkpoint
         body = _UnloadedEncoder(config, add_pooling_layer)
-        self.language_backbone = nn.Sequential(OrderedDict(body=body))
+        self.language_backbone: Any = nn.Sequential(OrderedDict(body=body))
 
     @property
     def bert(self) -> transformers.BertModel:
