@@ -60,13 +60,18 @@ def test_glips_text_layer_ignores_padding():
     torch.testing.assert_close(run(hidden, [1, 1, 1, 0, 0])[:, :3], run(hidden[:, :3], [1, 1, 1]))
 
 
+@pytest.mark.xfail(
+    REPAIRS['mmcv_ext'],
+    raises=RuntimeError,
+    reason="the deformable convolution stand-in rejects GLIP's oversized offsets",
+)
 @torch.no_grad()
 def test_mmdets_glip_predicts(bert_folder):
     init_default_scope('mmdet')
     config = get_config('mmdet::glip/glip_atss_swin-t_b_fpn_dyhead_pretrain_obj365.py').model
     config.backbone.depths = [1, 1, 1, 1]
     config.language_model.name = bert_folder
-    config.bbox_head.update(lang_model_name=bert_folder, num_dyhead_blocks=1, use_dcn=False)
+    config.bbox_head.update(lang_model_name=bert_folder, num_dyhead_blocks=1)
     config.test_cfg.score_thr = 0
     assert config.bbox_head.early_fuse
     torch.manual_seed(0)
