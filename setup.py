@@ -24,7 +24,7 @@ class BuildWithResources(build_py):
         shutil.copy(ROOT / 'model-index.yml', target)
 
 
-TESTS = ['hypothesis', 'pytest>=8']
+TESTS = ['pytest>=8']
 
 setup(
     name='mmdet_ovext',
@@ -46,7 +46,7 @@ setup(
         'mmengine>=0.10.7,<0.11',
         'numpy>=1.26,<3',
         'open_clip_torch>=3,<5',
-        'pillow>=10',
+        'pillow>=10.3',
         'platformdirs>=3',
         'pycocotools>=2.0.8',
         'pyyaml>=6',

@@ -5,7 +5,7 @@ _base_ = [
     '../_base_/default_runtime.py',
 ]
 
-max_epochs = 12
+max_epochs = 8
 width = 128
 
 attention = dict(embed_dims=width, num_heads=4, num_levels=2)
@@ -29,6 +29,7 @@ model = dict(
     roqis=dict(num_candidates=130),
     denoising=dict(num_classes=15, num_positives=12),
     bbox_head=dict(embed_dims=width, encoder_repeats=4, score_from='c5'),
+    test_cfg=dict(score_thr=0.0),
 )
 
 optim_wrapper = dict(

@@ -3,7 +3,6 @@
 from .detect import describe, detect_photos
 from .images import read_image
 from .inferencer import OVInferencer
-from .outputs import refuse_overwriting, write_json
 from .scoring import format_scores, score_results
 
 __all__ = [
@@ -12,7 +11,5 @@ __all__ = [
     'detect_photos',
     'format_scores',
     'read_image',
-    'refuse_overwriting',
     'score_results',
-    'write_json',
 ]

@@ -10,11 +10,11 @@ from typing import Any
 from mmengine.structures import InstanceData
 from tqdm import tqdm
 
+from ..formats import atomic_write, refuse_overwriting, write_json
 from ..prompts import class_names
 from ..visualization import draw_detections
 from .images import OUTPUT_MARKER, find_photos, read_image
 from .inferencer import OVInferencer, check_score_thr
-from .outputs import atomic_write, refuse_overwriting, write_json
 
 FORMAT_VERSION = 1
 RESULTS_FILE = 'detections.json'

@@ -8,6 +8,7 @@ from mmengine.runner.checkpoint import CheckpointLoader
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from ..formats import atomic_write
 from .loading import read_state_dict
 
 _VERSION_KEY, _VERSION = 'mmdet_ovext_format_version', '1'
@@ -49,5 +50,5 @@ def publish_weights(checkpoint: str | Path, out: str | Path) -> None:
         tensors[key] = tensor.to(dtype, copy=True).contiguous()  # a copy unties shared weights
         if not tensors[key].isfinite().all():
             raise ValueError(f'{checkpoint}: {key} is NaN, infinite or too large for fp16')
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes(save(tensors, metadata={_VERSION_KEY: _VERSION}))
+    with atomic_write(out) as file:
+        file.write(save(tensors, metadata={_VERSION_KEY: _VERSION}))

@@ -92,6 +92,18 @@ def _deform_conv(
     **options: Any,
 ) -> Tensor:
     geometry = [(options[f'{key}_h'], options[f'{key}_w']) for key in ('stride', 'pad', 'dilation')]
+    height, width = (
+        (size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
+        for size, kernel, stride, pad, dilation in zip(
+            features.shape[2:], weight.shape[2:], *geometry, strict=True
+        )
+    )
+    # GLIP passes the offsets of a larger pyramid level. The compiled op reads their flat start,
+    # and GLIP's weights were trained that way.
+    offset, mask = (
+        x.flatten(1)[:, : x.size(1) * height * width].unflatten(1, (-1, height, width))
+        for x in (offset, mask)
+    )
     return torchvision.ops.deform_conv2d(features, offset, weight, bias, *geometry, mask=mask)
 
 

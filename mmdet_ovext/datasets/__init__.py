@@ -1,1 +1,13 @@
-from . import base_novel, probing, transforms
+"""Base/novel splits, probing sets and pipeline steps."""
+
+from .base_novel import BaseNovelDataset
+from .probing import ProbingDataset
+from .transforms import CheckImageSize, PackOVInputs, SinkPromptTransform
+
+__all__ = [
+    'BaseNovelDataset',
+    'CheckImageSize',
+    'PackOVInputs',
+    'ProbingDataset',
+    'SinkPromptTransform',
+]

@@ -7,8 +7,7 @@ from typing import Any
 from mmdet.datasets import CocoDataset
 from mmdet.registry import DATASETS
 
-from ..formats import read_annotations, select_classes
-from ..formats.pseudo_labels import read_pseudo_labels
+from ..formats import read_annotations, read_pseudo_labels, select_classes
 from ..prompts import class_names
 from .transforms.unknown_boxes import unknown_label
 
@@ -67,7 +66,7 @@ class BaseNovelDataset(CocoDataset):
         return list(items.values())
 
     def _split(self, dataset: dict) -> dict:
-        """Keep the classes of this mode, in the order of their ids, and name them in the metainfo."""
+        """Keep the classes of this mode, ordered by id, and name them in the metainfo."""
         ordered = sorted(dataset['categories'], key=lambda category: category['id'])
         names = [category['name'] for category in ordered]
         base, novel = self.base_classes, self.novel_classes

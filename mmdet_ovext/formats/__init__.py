@@ -1,7 +1,9 @@
 """Readers and writers of the files that users bring. Errors name the file and the cause."""
 
 from .annotations import ImageId, is_lvis, read_annotations, select_classes
+from .outputs import atomic_write, refuse_overwriting, write_json
 from .probes import Probe, list_probes, require_negative_prompt
+from .pseudo_labels import read_pseudo_labels
 from .records import FilePath, read_json
 from .results import Answer, read_results, write_results
 
@@ -10,12 +12,16 @@ __all__ = [
     'FilePath',
     'ImageId',
     'Probe',
+    'atomic_write',
     'is_lvis',
     'list_probes',
     'read_annotations',
     'read_json',
+    'read_pseudo_labels',
     'read_results',
+    'refuse_overwriting',
     'require_negative_prompt',
     'select_classes',
+    'write_json',
     'write_results',
 ]

@@ -1,6 +1,6 @@
 """Unknown boxes in the format of OV-DQUO's authors: a flat JSON list."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from typing import NamedTuple
 
 from .annotations import ImageId
@@ -14,6 +14,8 @@ from .records import (
     reference_field,
 )
 
+_DEFAULTS = {'pseudo': 1, 'weight': 1}
+
 
 class UnknownBox(NamedTuple):
     image_id: ImageId
@@ -22,7 +24,7 @@ class UnknownBox(NamedTuple):
 
 
 def read_pseudo_labels(
-    path: FilePath, image_ids: Container, ann_path: FilePath
+    path: FilePath, image_ids: Collection, ann_path: FilePath
 ) -> list[UnknownBox]:
     """Read the unknown boxes of the images of ``ann_path``, less crowds and boxes with no area.
 
@@ -32,10 +34,10 @@ def read_pseudo_labels(
     """
 
     def parse(record: dict) -> UnknownBox | None:
-        record = {'pseudo': 1, 'weight': 1, **record}
+        record = dict(_DEFAULTS, **record)
         image_id = reference_field(record, 'image_id', image_ids, f'the images of {ann_path}')
         field(record, 'category_id', lambda v: v == -1, '-1, since an unknown box has no class')
-        field(record, 'pseudo', bool, 'other than 0')
+        field(record, 'pseudo', lambda v: v != 0, 'other than 0')
         weight = field(record, 'weight', lambda v: is_number(v) and 0 <= v <= 1, 'from 0 to 1')
         x, y, width, height = box_field(record)
         if record.get('iscrowd') or width * height == 0:

@@ -4,12 +4,12 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from .annotations import ImageId
 from .detections import translate_detections
+from .outputs import atomic_write
 from .records import (
     FilePath,
     box_field,
@@ -83,14 +83,13 @@ def read_results(
 
 def write_results(path: FilePath, answers: Iterable[Answer]) -> None:
     """Write a COCO results list, one box at a time and with every digit."""
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with open(path, 'w', encoding='utf-8') as file:
-        file.write('[')
-        separator = '\n'
+    with atomic_write(path) as file:
+        file.write(b'[')
+        separator = b'\n'
         for answer in answers:
             assert answer.boxes_xywh is not None
             prompt = {'image_id': answer.image_id, 'category_id': answer.category_id}
             for box, score in zip(answer.boxes_xywh.tolist(), answer.scores.tolist(), strict=True):
-                file.write(separator + json.dumps({**prompt, 'bbox': box, 'score': score}))
-                separator = ',\n'
-        file.write('\n]\n')
+                file.write(separator + json.dumps({**prompt, 'bbox': box, 'score': score}).encode())
+                separator = b',\n'
+        file.write(b'\n]\n')

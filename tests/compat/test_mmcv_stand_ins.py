@@ -151,6 +151,23 @@ def test_modulated_deform_conv(use_stand_ins, compiled, with_bias, options):
     torch.testing.assert_close(results(mmcv.ops.modulated_deform_conv2d), expected)
 
 
+@oracles
+def test_deform_conv_reads_the_start_of_oversized_offsets_as_glip_needs(use_stand_ins, compiled):
+    shapes = (2, 4, 3, 4), (2, 18, 6, 8), (2, 9, 6, 8), (6, 4, 3, 3)
+    tensors = [torch.rand(shape).double() for shape in shapes]
+
+    def op(*inputs):
+        return mmcv.ops.modulated_deform_conv2d(*inputs, None, 1, 1, 1, 1, 1)
+
+    def definition(x, offset, mask, weight):
+        offset, mask = (t.view(2, -1, 3, 4)[:, : t.size(1)] for t in (offset, mask))
+        return shifted_taps(x, offset, mask, weight, None, 1, 1, 1, 1, 1)
+
+    expected = with_gradients(op if compiled else definition, *tensors)
+    use_stand_ins()
+    torch.testing.assert_close(with_gradients(op, *tensors), expected)
+
+
 @pytest.mark.parametrize('gamma', [0.5, 2.0])
 @pytest.mark.parametrize('weighted', [False, True])
 def test_sigmoid_focal_loss(use_stand_ins, gamma, weighted):

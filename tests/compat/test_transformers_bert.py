@@ -60,11 +60,6 @@ def test_glips_text_layer_ignores_padding():
     torch.testing.assert_close(run(hidden, [1, 1, 1, 0, 0])[:, :3], run(hidden[:, :3], [1, 1, 1]))
 
 
-@pytest.mark.xfail(
-    REPAIRS['mmcv_ext'],
-    raises=RuntimeError,
-    reason="the deformable convolution stand-in rejects GLIP's oversized offsets",
-)
 @torch.no_grad()
 def test_mmdets_glip_predicts(bert_folder):
     init_default_scope('mmdet')

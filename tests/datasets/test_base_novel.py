@@ -24,7 +24,9 @@ def build(tmp_path):
     dataset = dict(
         images=[dict(id=i, file_name='a.png', width=80, height=60) for i in (1, 2)],
         categories=[dict(id=9, name='ant'), dict(id=5, name='bus'), dict(id=2, name='zebra')],
-        annotations=[dict(zip(('image_id', 'category_id', 'bbox', 'iscrowd'), b)) for b in boxes],
+        annotations=[
+            dict(zip(('image_id', 'category_id', 'bbox', 'iscrowd'), b, strict=True)) for b in boxes
+        ],
     )
     (tmp_path / 'boxes.json').write_text(json.dumps(dataset))
     Image.new('RGB', (80, 60)).save(tmp_path / 'a.png')

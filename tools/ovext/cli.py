@@ -125,7 +125,8 @@ def _score_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _score(args: argparse.Namespace) -> int:
-    from mmdet_ovext.apis import format_scores, refuse_overwriting, score_results, write_json
+    from mmdet_ovext.apis import format_scores, score_results
+    from mmdet_ovext.formats import refuse_overwriting, write_json
 
     if args.json:
         refuse_overwriting([args.results, args.ann], args.json)

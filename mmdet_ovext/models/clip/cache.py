@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,6 +11,8 @@ from platformdirs import user_cache_path
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
+
+from ...formats import atomic_write
 
 VERSION = 1  # part of the path, so entries of another layout are never read
 
@@ -49,18 +50,13 @@ class TensorCache:
 
     def put(self, entries: dict[str, dict[str, Tensor]]) -> None:
         """Store what fits. A full or read-only disk costs only time."""
-        partial = self.folder / f'{uuid.uuid4().hex}.partial'
         with contextlib.suppress(OSError):
-            self.folder.mkdir(parents=True, exist_ok=True)
             self._full = self._full or self._size() >= self.max_bytes
             if self._full:
                 return
-            try:
-                for key, tensors in entries.items():
-                    partial.write_bytes(save({n: t.contiguous() for n, t in tensors.items()}))
-                    partial.replace(self.folder / f'{key}.safetensors')
-            finally:
-                partial.unlink(missing_ok=True)
+            for key, tensors in entries.items():
+                with atomic_write(self.folder / f'{key}.safetensors') as file:
+                    file.write(save({name: x.contiguous() for name, x in tensors.items()}))
 
     def _size(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob('*.safetensors'))

@@ -69,10 +69,10 @@ class ResNetRegions:
 
     @torch.no_grad()
     def from_c4(self, boxes: Tensor) -> Tensor:
-        """Run each box's part of C4 through the last stage and the pool, as a picture of its own."""
+        """Run each box's part of C4 through the last stage and the pool, as if it were an image."""
         pooled = [
             self.pool(self.layer4(roi_align(c4[None], [part], 2 * self.bins, aligned=True)))
-            for c4, rois in zip(self.c4.float(), self._to_cells(boxes, self.c4))
+            for c4, rois in zip(self.c4.float(), self._to_cells(boxes, self.c4), strict=True)
             for part in rois.split(REGIONS_PER_BATCH // 8)
         ]
         return F.normalize(torch.cat(pooled).float(), dim=-1).unflatten(0, boxes.shape[:2])
@@ -81,7 +81,8 @@ class ResNetRegions:
         """Scale by the count of unpadded cells, not by a stride, as OV-DQUO's release does."""
         size = self.extents.new_tensor([feature.size(3), feature.size(2)])
         cells = (self.extents * size - 1e-6).ceil().float().to(boxes.device)
-        return boxes.float() * cells.repeat(1, 2)[:, None]
+        # RoIAlign would turn a NaN into an index. Callers still see it in their boxes.
+        return boxes.float().nan_to_num() * cells.repeat(1, 2)[:, None]
 
     def _attend(self, image: int, rois: Tensor) -> Tensor:
         """Pool with the mean bin as query and the bins alone as keys.
@@ -91,8 +92,9 @@ class ResNetRegions:
         """
         heads = self.pool.num_heads
         q, k, v = (x[image].unflatten(-1, (heads, -1)) for x in self.projected)  # (N, M, E)
+        height, width = self.c5.shape[2:]
         q_pos, k_pos, v_pos = self.pool.q_pos, self.pool.k_pos, self.pool.v_pos
-        weights = roi_align_weights(rois, *self.c5.shape[2:], self.bins)  # (R, S * S, N)
+        weights = roi_align_weights(rois, height, width, self.bins)  # (R, S * S, N)
 
         query = (torch.einsum('rn,nme->rme', weights.mean(dim=1), q) + q_pos) * q.size(-1) ** -0.5
         logits = torch.einsum('rme,nme->rmn', query, k).contiguous() @ weights.mT

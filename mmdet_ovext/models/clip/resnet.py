@@ -74,7 +74,9 @@ class CLIPResNet(Frozen):
     def _cached_stages(self, images: Tensor, cache: TensorCache) -> dict[str, Tensor]:
         keys = [f'{self._identity}-{digest([image])}' for image in images]
         entries = {key: entry for key in keys if (entry := cache.get(key))}
-        if new := {key: self._entry(x) for key, x in zip(keys, images) if key not in entries}:
+        if new := {
+            key: self._entry(x) for key, x in zip(keys, images, strict=True) if key not in entries
+        }:
             cache.put(new)
             entries.update(new)
         return {

@@ -51,7 +51,9 @@ class TextEncoder(Frozen):
     def forward(self, names: Sequence[str]) -> Tensor:
         """Return unit vectors, (C, D)."""
         if new := [name for name in dict.fromkeys(names) if name not in self._names]:
-            self._names.update(zip(new, self._embed(self._tokenize(new, self.templates))))
+            self._names.update(
+                zip(new, self._embed(self._tokenize(new, self.templates)), strict=True)
+            )
         return torch.stack([self._names[name] for name in names])
 
     def vocabulary(self, names: tuple[str, ...], templates: str) -> Tensor:

@@ -51,6 +51,5 @@ def fuse(
     pooled = torch.einsum('htd,hkd->thk', pooled, attn.values_v_proj.weight.unflatten(0, heads))
     text_update = attn.out_l_proj(pooled.flatten(1) + attn.values_v_proj.bias)
 
-    return (vision + block.gamma_v * vision_update)[None], (text + block.gamma_l * text_update)[
-        None
-    ]
+    vision, text = vision + block.gamma_v * vision_update, text + block.gamma_l * text_update
+    return vision[None], text[None]

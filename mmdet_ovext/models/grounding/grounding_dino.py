@@ -12,10 +12,11 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ...ops import use_fast_deformable_attention
+from ..samples import prompted_names, store_answers
 from .block_prompt import BlockPrompt, PromptEncoder
 from .discard import select_detections
 from .fusion import fuse
-from .prompt_tokens import prompted_names, split_into_prompts, tokenize_names
+from .prompt_tokens import split_into_prompts, tokenize_names
 from .sinks import NO_SINKS, Sinks
 from .text_encoder import BlockBert
 
@@ -56,20 +57,19 @@ class SinkGroundingDINO(GroundingDINO):
         for image, sample in zip(batch_inputs, batch_data_samples, strict=True):
             # Padding to the size of other images would change Swin's windows and the group norms.
             height, width = sample.get('pad_shape', image.shape[1:])
-            found = self._predict_image(image[None, :, :height, :width], sample)
-            found.bboxes = _to_pixels(found.bboxes, sample, rescale)
-            if sample.get('per_class'):
-                sample.set_metainfo(dict(answered_per_class=True))
+            names = prompted_names(sample)
+            answers = self._answer_prompts(image[None, :, :height, :width], sample, names)
             if 'sinks' in sample:
                 sample.set_metainfo(dict(answered_with_sinks=True))
-            sample.pred_instances = found
+            store_answers(sample, answers, names, rescale=rescale)
         return batch_data_samples
 
-    def _predict_image(self, image: Tensor, sample: DetDataSample) -> InstanceData:
-        """Answer all prompts of one (1, 3, height, width) image, with boxes as relative cxcywh."""
+    def _answer_prompts(
+        self, image: Tensor, sample: DetDataSample, names: tuple[str, ...]
+    ) -> list[InstanceData]:
+        """Answer all prompts of one (1, 3, height, width) image, with boxes as xyxy fractions."""
         test_cfg: Any = self.test_cfg or {}
         sinks = Sinks(**sample.sinks) if 'sinks' in sample else NO_SINKS
-        names = prompted_names(sample)
         name_ids = tokenize_names(self.language_model.tokenizer, names)
         prompts = split_into_prompts(
             names,
@@ -96,13 +96,12 @@ class SinkGroundingDINO(GroundingDINO):
             )
             answers.append(
                 InstanceData(
-                    bboxes=boxes[query], scores=scores[query, label], labels=label + labels.start
+                    bboxes=bbox_cxcywh_to_xyxy(boxes[query]),
+                    scores=scores[query, label],
+                    labels=label + labels.start,
                 )
             )
-        found = InstanceData.cat(answers)
-        found = found[found.scores.sort(descending=True, stable=True).indices]
-        found.label_names = [names[label] for label in found.labels.tolist()]
-        return found
+        return answers
 
     def _embed_image(self, image: Tensor, sample: DetDataSample) -> tuple[dict, dict]:
         """Run all that does not depend on the prompt. Returns what ``pre_transformer`` does."""
@@ -164,11 +163,3 @@ class SinkGroundingDINO(GroundingDINO):
         outputs = self.forward_decoder(**decoder_inputs, **query_inputs)
         logits, boxes = self.bbox_head(**outputs, **head_inputs)  # (layers, 1, Q, ...)
         return prompt.label_scores(logits[-1, 0, :, : text.size(1)]), boxes[-1, 0]
-
-
-def _to_pixels(relative_cxcywh: Tensor, sample: DetDataSample, rescale: bool) -> Tensor:
-    """Return boxes clipped to the image, in its original pixels if ``rescale``."""
-    height, width = sample.img_shape[:2]
-    boxes = bbox_cxcywh_to_xyxy(relative_cxcywh).clamp(0, 1)
-    boxes = boxes * boxes.new_tensor([width, height]).repeat(2)
-    return boxes / boxes.new_tensor(sample.scale_factor).repeat(2) if rescale else boxes

@@ -1,4 +1,4 @@
-"""From a sample's class names to token ids, and from there to prompts that fit the model.
+"""From class names to token ids, and from there to prompts that fit the model.
 
 Ids are made name by name, never by parsing a caption, so a label cannot shift or split.
 """
@@ -6,39 +6,10 @@ Ids are made name by name, never by parsing a caption, so a label cannot shift o
 import re
 from collections.abc import Sequence
 
-from mmdet.structures import DetDataSample
 from transformers import PreTrainedTokenizerBase
-
-from ...prompts import class_names
 
 _QUALIFIER = re.compile(r'\(.*?\)+')
 _SEPARATOR = re.compile(r'[_.?]')
-_CAPTION = re.compile(r'\s\.\s+\S|\.\s.*\.\s*$')  # 'cat . dog' or 'cat. dog.', not 'st. bernard'
-
-
-def prompted_names(sample: DetDataSample) -> tuple[str, ...]:
-    """Return the class names that a sample asks for.
-
-    Raises:
-        ValueError: If there are none, or the sample uses one of mmdet's other kinds of prompt,
-            which would be misread as class names.
-    """
-    if 'text' not in sample:
-        raise ValueError(
-            "no class names reached the detector: the dataset or the caller must give 'text', "
-            "and PackDetInputs must list 'text' in its meta_keys"
-        )
-    for key in ('tokens_positive', 'caption_prompt'):
-        if sample.get(key) is not None:
-            raise ValueError(f"'{key}' is not supported: give 'text' as a list of class names")
-    text = sample.text
-    if isinstance(text, str):
-        split_by_mmdet = sample.get('custom_entities') and '. ' in text.strip('. ')
-        if split_by_mmdet or _CAPTION.search(text):
-            raise ValueError(
-                f'{text!r} looks like several classes, but a string is one class: give a list'
-            )
-    return class_names(text)
 
 
 def tokenize_names(tokenizer: PreTrainedTokenizerBase, names: Sequence[str]) -> list[list[int]]:

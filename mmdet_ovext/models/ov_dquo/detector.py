@@ -1,6 +1,6 @@
 """OV-DQUO (Wang et al., arXiv 2405.17913): DINO with text-conditioned queries on a frozen CLIP."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,11 +14,11 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ...ops import use_fast_deformable_attention
-from ...prompts import class_names
 from ..clip import ResNetRegions
+from ..samples import prompted_names, store_answers
 from .conditioning import cosine_boost, near_unknown
 from .denoising import DenoisingQueries
-from .scoring import cosine, select_detections, to_pixels
+from .scoring import cosine, select_detections
 from .targets import collate_targets
 
 GENERAL_NAMES = tuple(LVISV1Dataset.METAINFO['classes'])
@@ -86,7 +86,7 @@ class OVDQUO(DINO):
         use_fast_deformable_attention(self)
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict[str, Tensor]:
-        names = _names(batch_data_samples[0])
+        names = prompted_names(batch_data_samples[0])
         if any(sample.text != batch_data_samples[0].text for sample in batch_data_samples):
             raise ValueError('all images of a training batch must have the same classes in `text`')
         text = self.backbone.text([*names, self.wildcard])  # (C + 1, D)
@@ -188,65 +188,61 @@ class OVDQUO(DINO):
         self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
     ) -> SampleList:
         """Detect image by image: padding would make results depend on the rest of the batch."""
-        for image, sample in zip(batch_inputs, batch_data_samples):
-            names, per_class = _names(sample), sample.get('per_class', False)
+        for image, sample in zip(batch_inputs, batch_data_samples, strict=True):
+            names = prompted_names(sample)
             height, width = sample.img_shape
-            try:
-                found = self._detect(image[None, :, :height, :width], names, per_class)
-            except FloatingPointError as error:
-                raise ValueError(f'{sample.get("img_path") or "the image"}: {error}') from None
-            found.bboxes = to_pixels(found.bboxes, sample, rescale, self.test_cfg.clip_boxes)
-            found.label_names = [names[label] for label in found.labels.tolist()]
-            sample.pred_instances = found
-            sample.set_metainfo(dict(answered_per_class=per_class))
+            encoded, regions = self.encode(image[None, :, :height, :width], [sample.img_shape])
+            candidates = self.propose(encoded, regions)
+
+            labels = torch.arange(len(names), device=image.device)
+            prompts = labels[:, None] if sample.get('per_class') else labels[None]  # (P, C)
+            answers = [
+                answer
+                for batch in prompts.split(PROMPTS_PER_BATCH)
+                for answer in self._answer_prompts(encoded, regions, candidates, names, batch)
+            ]
+            store_answers(sample, answers, names, rescale=rescale, clip=self.test_cfg.clip_boxes)
         return batch_data_samples
 
-    def _detect(self, image: Tensor, names: Sequence[str], per_class: bool) -> InstanceData:
+    def _answer_prompts(
+        self,
+        encoded: dict[str, Any],
+        regions: ResNetRegions,
+        candidates: Proposals,
+        names: Sequence[str],
+        prompts: Tensor,
+    ) -> Iterator[InstanceData]:
+        """Yield one image's detections for each row of ``prompts``, (P, C) indices of ``names``."""
         cfg = self.test_cfg
-        text = self.backbone.text(names)
-        boost = cosine_boost(names, cfg.get('class_boost', {})).to(text)
+        asked = [names[label] for label in prompts.flatten().tolist()]
+        text = self.backbone.text(asked).unflatten(0, prompts.shape)  # (P, C, D)
+        boost = cosine_boost(asked, cfg.get('class_boost', {})).to(text).view(len(text), 1, -1)
         general_text = None
         if self.bbox_head.none_rank:
             general_text = self.backbone.text.vocabulary(GENERAL_NAMES, GENERAL_TEMPLATE)
-        encoded, regions = self.encode(image, [image.shape[2:]])
-        candidates = self.propose(encoded, regions)
 
-        found = []
-        all_prompts = torch.arange(len(names), device=image.device)
-        all_prompts = all_prompts[:, None] if per_class else all_prompts[None]
-        for prompts in all_prompts.split(PROMPTS_PER_BATCH):  # (P, C), indices of names
-            proposals = Proposals(*(x.expand(len(prompts), *x.shape[1:]) for x in candidates))
-            proposals = self.select(proposals, text[prompts])
-            cosines = cosine(proposals.embeddings, text[prompts]) + boost[prompts][:, None]
-            decoded, _ = self.decode(
-                encoded,
-                proposals.boxes,
-                cosines.argmax(dim=-1),
-                self.text_projection(text[prompts]),
+        candidates = Proposals(*(x.expand(len(text), *x.shape[1:]) for x in candidates))
+        proposals = self.select(candidates, text)
+        labels = (cosine(proposals.embeddings, text) + boost).argmax(dim=-1)  # equation 1
+        decoded, _ = self.decode(encoded, proposals.boxes, labels, self.text_projection(text))
+        outputs = self.bbox_head.predict(
+            *decoded, regions=regions, text=text, general_text=general_text
+        )
+        for prompt, boxes, scores in zip(prompts, *outputs, strict=True):
+            found = select_detections(
+                boxes,
+                scores,
+                score_thr=cfg.score_thr,
+                iou_thr=cfg.nms_iou_thr,
+                max_boxes=cfg.max_per_img,
             )
-            boxes, scores = self.bbox_head.predict(
-                *decoded, regions=regions, text=text[prompts], general_text=general_text
-            )
-            if not scores.isfinite().all():
-                raise FloatingPointError('a score is NaN; the training of these weights diverged')
-            for prompt, prompt_boxes, prompt_scores in zip(prompts, boxes, scores):
-                kept = select_detections(
-                    prompt_boxes,
-                    prompt_scores,
-                    score_thr=cfg.score_thr,
-                    iou_thr=cfg.nms_iou_thr,
-                    max_boxes=cfg.max_per_img,
-                )
-                kept.labels = prompt[kept.labels]
-                found.append(kept)
-        merged = InstanceData.cat(found)
-        return merged[merged.scores.argsort(descending=True, stable=True)]
+            found.labels = prompt[found.labels]
+            yield found
 
-
-def _names(sample: DetDataSample) -> tuple[str, ...]:
-    if 'text' not in sample:
-        raise ValueError("OV-DQUO needs class names: add 'text' to the pipeline's meta_keys")
-    return class_names(sample.text)
+    def _forward(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> Proposals:
+        """mmdet's ``tensor`` mode: all that is computed before the text enters."""
+        image_sizes = [sample.img_shape for sample in batch_data_samples]
+        return self.propose(*self.encode(batch_inputs, image_sizes))
 
 
 def _pick(rows: Tensor, index: Tensor) -> Tensor:

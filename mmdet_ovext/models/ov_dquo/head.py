@@ -92,8 +92,8 @@ class WildcardMatchingHead(DeformableDETRHead):
     def forward(self, hidden_states: Tensor, references: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Return each decoder layer's match logits, (L, B, Q), and boxes, (L, B, Q, 4) cxcywh."""
         boxes = [
-            (branch(hidden) + inverse_sigmoid(reference, eps=1e-3)).sigmoid()
-            for branch, hidden, reference in zip(self.reg_branches, hidden_states, references)
+            (self.reg_branches[i](hidden) + inverse_sigmoid(references[i], eps=1e-3)).sigmoid()
+            for i, hidden in enumerate(hidden_states)
         ]
         return self.cls_branches[0](hidden_states)[..., 0].float(), torch.stack(boxes)
 

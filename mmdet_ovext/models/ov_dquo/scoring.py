@@ -1,10 +1,9 @@
 """From region embeddings and match probabilities to detections."""
 
 import torch
-from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor
-from torchvision.ops import batched_nms, clip_boxes_to_image
+from torchvision.ops import batched_nms
 
 LOGIT_SCALE = 100  # CLIP's learned inverse temperature
 
@@ -33,16 +32,6 @@ def select_detections(
     boxes: Tensor, scores: Tensor, *, score_thr: float, iou_thr: float, max_boxes: int
 ) -> InstanceData:
     """Keep the best pairs of a box, (Q, 4), and a class, (Q, C), that survive class-wise NMS."""
-    queries, labels = torch.where(scores > score_thr)
+    queries, labels = torch.where((scores > score_thr) | scores.isnan())  # never hide a NaN
     pairs = InstanceData(bboxes=boxes[queries], scores=scores[queries, labels], labels=labels)
     return pairs[batched_nms(pairs.bboxes, pairs.scores, labels, iou_thr)[:max_boxes]]
-
-
-def to_pixels(boxes: Tensor, sample: DetDataSample, rescale: bool, clip: bool) -> Tensor:
-    """Turn xyxy fractions of the input into its pixels or, with ``rescale``, the original's."""
-    height, width = sample.img_shape
-    boxes = boxes * boxes.new_tensor([width, height] * 2)
-    if rescale:
-        boxes = boxes / boxes.new_tensor(sample.scale_factor).repeat(2)
-        height, width = sample.ori_shape
-    return clip_boxes_to_image(boxes, (height, width)) if clip else boxes

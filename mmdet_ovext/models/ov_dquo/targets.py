@@ -38,7 +38,7 @@ def collate_targets(samples: SampleList, wildcard_label: int) -> Targets:
         unknown = valid & (gt.labels < 0)
         labels = gt.labels.masked_fill(gt.labels < 0, wildcard_label)
         rows.append((boxes, labels, gt.weights, valid, unknown))
-    return Targets(*(_pad(column) for column in zip(*rows)))
+    return Targets(*(_pad(column) for column in zip(*rows, strict=True)))
 
 
 def _pad(rows: tuple[Tensor, ...]) -> Tensor:

@@ -4,10 +4,8 @@ import pytest
 import transformers
 from mmdet.datasets import LVISV1Dataset
 from mmdet.models.detectors.grounding_dino import clean_label_name
-from mmdet.structures import DetDataSample
 
 from mmdet_ovext.models.grounding.prompt_tokens import (
-    prompted_names,
     split_into_prompts,
     tokenize_names,
 )
@@ -16,29 +14,6 @@ from mmdet_ovext.models.grounding.prompt_tokens import (
 @pytest.fixture(scope='module')
 def tokenizer():
     return transformers.AutoTokenizer.from_pretrained('google-bert/bert-base-uncased')
-
-
-@pytest.mark.parametrize('text', ['can', 'st. bernard', 'cat .'])
-def test_string_is_one_class(text):
-    assert prompted_names(DetDataSample(metainfo=dict(text=text))) == (text,)
-
-
-@pytest.mark.parametrize(
-    ('fields', 'message'),
-    [
-        ({}, "list 'text' in its meta_keys"),
-        (dict(text='cat . dog'), 'a string is one class'),
-        (dict(text='cat. dog.'), 'a string is one class'),
-        (dict(text='cat. dog', custom_entities=True), 'a string is one class'),
-        (dict(text='the left cat', tokens_positive=-1), "'tokens_positive' is not supported"),
-        (dict(text=['cat'], caption_prompt={'cat': {}}), "'caption_prompt' is not supported"),
-        (dict(text=['cat', 'Cat']), "'Cat' is repeated"),
-        (dict(text=['cat', '']), "'' is blank"),
-    ],
-)
-def test_other_prompts_are_refused(fields, message):
-    with pytest.raises(ValueError, match=message):
-        prompted_names(DetDataSample(metainfo=fields))
 
 
 @pytest.mark.parametrize(

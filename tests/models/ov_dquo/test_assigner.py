@@ -15,7 +15,10 @@ def assign(boxes, targets, labels, **options):
     boxes = torch.tensor(boxes)[None, None]
     labels = None if labels is None else torch.tensor([labels])
     matched = ConditionalAssigner().assign(boxes[..., 0] * 0, boxes, targets, labels, **options)
-    return [int(c) if ok else None for c, ok in zip(matched.labels[0, 0], matched.valid[0, 0])]
+    return [
+        int(c) if ok else None
+        for c, ok in zip(matched.labels[0, 0], matched.valid[0, 0], strict=True)
+    ]
 
 
 def test_focal_cost_by_hand():

@@ -87,7 +87,8 @@ def test_wildcard_matching_is_on(build):
     with_unknown = head_inputs(model, [(proposals[3].tolist(), -1, 0.5)])
     assert plain['query_labels'].max() < 3
     assert with_unknown['query_labels'][0].tolist() == [
-        3 if is_near else label for is_near, label in zip(near, plain['query_labels'][0].tolist())
+        3 if is_near else label
+        for is_near, label in zip(near, plain['query_labels'][0].tolist(), strict=True)
     ]
     assert with_unknown['targets'].labels.tolist() == [[3]]
 
@@ -178,7 +179,7 @@ def test_a_batch_equals_its_single_runs(keeps_all):
     items = [(image(), [], dict(text=('cat',))), (image(1, (224, 100)), [], dict(text=NAMES[1:]))]
     with torch.no_grad():
         together = keeps_all.eval().predict(*batch(keeps_all, *items))
-    for sample, (pixels, _, meta) in zip(together, items):
+    for sample, (pixels, _, meta) in zip(together, items, strict=True):
         assert_same(sample.pred_instances, detect(keeps_all, pixels, **meta))
 
 
@@ -207,8 +208,20 @@ def test_no_detections_and_fewer_tokens_than_queries_are_ordinary(build):
     assert (found.bboxes.shape, found.label_names) == ((0, 4), [])
 
 
-def test_a_nan_score_is_an_error(build):
-    model = build()
-    model.bbox_head.cls_branches[0].bias.data.fill_(torch.nan)
-    with pytest.raises(ValueError, match='a.jpg: a score is NaN'):
-        detect(model, image(), img_path='a.jpg')
+@pytest.mark.parametrize('broken', ['neck.convs.0.conv.bias', 'bbox_head.cls_branches.0.bias'])
+def test_diverged_weights_give_nan_scores_for_the_caller_to_refuse(build, broken):
+    model = build(**{'test_cfg.score_thr': 0.1})
+    model.get_parameter(broken).data.fill_(torch.nan)
+    assert detect(model, image()).scores.isnan().any()
+
+
+def test_a_class_boost_changes_the_text_of_queries(keeps_all):
+    texts = []
+    keeps_all.decoder.register_forward_pre_hook(
+        lambda module, args, kwargs: texts.append(kwargs['query'][0]), with_kwargs=True
+    )
+    for name in NAMES:
+        keeps_all.test_cfg.class_boost = {name: 1e99}
+        detect(keeps_all, image())
+        text = keeps_all.text_projection(keeps_all.backbone.text([name]))
+        assert_close(texts[-1], keeps_all.query_embedding.weight + text)

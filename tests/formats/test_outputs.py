@@ -2,7 +2,7 @@ import errno
 
 import pytest
 
-from mmdet_ovext.apis.outputs import atomic_write, refuse_overwriting, write_json
+from mmdet_ovext.formats import atomic_write, refuse_overwriting, write_json
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(tmp_path):
