@@ -15,7 +15,7 @@ def class_names(text: str | Iterable[str]) -> tuple[str, ...]:
     Raises:
         ValueError: If the list is empty, unordered or longer than ``MAX_CLASSES``, or a name is
             not a string, blank, longer than ``MAX_NAME_LENGTH`` or repeated. The text encoders
-            ignore case and extra spaces, so ``'Cat'`` repeats ``'cat'``.
+            ignore case, underscores and extra spaces, so ``'Cat'`` repeats ``'cat'``.
     """
     if isinstance(text, str):
         text = (text,)
@@ -36,7 +36,7 @@ def class_names(text: str | Iterable[str]) -> tuple[str, ...]:
                 f'class name {name[:40]!r}... has {len(name):,} characters; '
                 f'the limit is {MAX_NAME_LENGTH}'
             )
-        key = ' '.join(name.lower().split())
+        key = ' '.join(name.lower().replace('_', ' ').split())
         if not key:
             raise ValueError(f'class name {name!r} is blank')
         if key in seen:

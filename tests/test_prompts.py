@@ -31,6 +31,7 @@ def test_limits_are_inclusive():
         ([['cat']], "['cat'] is not a string"),
         ('', "'' is blank"),
         (['cat', ' \t'], "' \\t' is blank"),
+        (['hot dog', 'hot_dog'], "'hot_dog' is repeated"),
         (['cat', 'dog', 'cat'], "'cat' is repeated"),
         (['hot dog', 'Hot  dog '], "'Hot  dog ' is repeated (first given as 'hot dog')"),
         (['x' * (MAX_NAME_LENGTH + 1)], '501 characters'),

@@ -5,7 +5,7 @@ meta_keys = (
     *('img_id', 'img_path', 'ori_shape', 'img_shape', 'scale_factor'),
     *('text', 'per_class', 'prompt_cat_ids', 'prompt_positive'),
 )
-test_pipeline = [*_base_.load, _base_.resize, dict(type='PackDetInputs', meta_keys=meta_keys)]
+test_pipeline = [*_base_.test_pipeline[:-1], dict(type='PackDetInputs', meta_keys=meta_keys)]
 
 val_dataloader = dict(
     dataset=dict(

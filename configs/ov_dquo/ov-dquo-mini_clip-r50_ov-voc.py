@@ -45,4 +45,5 @@ train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=max_epochs, val_interval
 val_cfg = dict(type='ValLoop')
 test_cfg = dict(type='TestLoop')
 default_hooks = dict(checkpoint=dict(max_keep_ckpts=2))
+auto_scale_lr = dict(enable=False, base_batch_size=8)
 randomness = dict(seed=0)

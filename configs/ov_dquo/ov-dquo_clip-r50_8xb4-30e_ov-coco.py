@@ -19,5 +19,5 @@ test_cfg = dict(type='TestLoop')
 
 # The release's momentum suits its 101,000 steps. The ramp makes shorter schedules work too.
 custom_hooks = [dict(type='EMAHook', ema_type='ExpMomentumEMA', momentum=4e-5, gamma=2000)]
-auto_scale_lr = dict(base_batch_size=32)
+auto_scale_lr = dict(enable=False, base_batch_size=32)
 randomness = dict(seed=42)

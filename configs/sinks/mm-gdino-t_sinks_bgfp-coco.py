@@ -6,8 +6,7 @@ _base_ = [
 ]
 custom_imports = dict(imports=['mmdet_ovext'])
 
-data_root = '{{$OVEXT_COCO:data/coco}}'
-ann_file = 'annotations/instances_val2017.json'
+data_root = __import__('os').environ.get('OVEXT_COCO') or 'data/coco'
 
 model = dict(
     type='SinkGroundingDINO',
@@ -43,13 +42,13 @@ test_dataloader = dict(
         _delete_=True,
         type='ProbingDataset',
         data_root=data_root,
-        ann_file=ann_file,
+        ann_file='annotations/instances_val2017.json',
         data_prefix=dict(img='val2017/'),
         pipeline=test_pipeline,
         test_mode=True,
     )
 )
-test_evaluator = dict(_delete_=True, type='BackgroundFPMetric', ann_file=f'{data_root}/{ann_file}')
+test_evaluator = dict(_delete_=True, type='BackgroundFPMetric')
 val_dataloader = test_dataloader
 val_evaluator = test_evaluator
 

@@ -22,7 +22,7 @@ PICTURES_FOLDER = 'drawn'
 
 
 def detect_photos(
-    inputs: Iterable[str | os.PathLike],
+    inputs: str | os.PathLike | Iterable[str | os.PathLike],
     classes: str | Iterable[str],
     out_dir: str | os.PathLike,
     *,
@@ -50,7 +50,8 @@ def detect_photos(
     """
     names = class_names(classes)
     check_score_thr(score_thr)
-    found = (photo for path in inputs for photo in find_photos(path))
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    found = (photo for path in paths for photo in find_photos(path))
     photos = list({photo.resolve(): photo for photo in found}.values())
     out_dir = Path(out_dir)
     _check_out_dir(out_dir, photos)

@@ -1,5 +1,6 @@
 """``.safetensors`` weights: read wherever mmengine takes a checkpoint, and written for release."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from ..formats import atomic_write
-from .loading import read_state_dict
+from .loading import state_dict_of
 
 _VERSION_KEY, _VERSION = 'mmdet_ovext_format_version', '1'
+_META_KEY = 'mmdet_ovext_meta'
 
 
 @CheckpointLoader.register_scheme(r'.*\.safetensors$')
@@ -22,17 +24,21 @@ def load_from_safetensors(filename: str, map_location: Any = None) -> dict:
         raise FileNotFoundError(f'{filename}: no such checkpoint file')
     try:
         with safe_open(path, framework='pt') as file:
-            version = (file.metadata() or {}).get(_VERSION_KEY, _VERSION)  # others' files have none
+            metadata = file.metadata() or {}
+            version = metadata.get(_VERSION_KEY, _VERSION)  # others' files have none
             if version != _VERSION:
                 raise ValueError(f'{filename} has format version {version}; this reads {_VERSION}')
             keys = file.keys()
-            return {'meta': {}, 'state_dict': {k: file.get_tensor(k) for k in keys}}
+            meta = json.loads(metadata.get(_META_KEY, '{}'))
+            return {'meta': meta, 'state_dict': {k: file.get_tensor(k) for k in keys}}
     except SafetensorError as error:
         raise ValueError(f'{filename} is damaged or is not a safetensors file: {error}') from None
 
 
 def publish_weights(checkpoint: str | Path, out: str | Path) -> None:
-    """Write a checkpoint's weights alone, in fp16. After ``EMAHook``, they are the averaged ones.
+    """Write a checkpoint's weights, in fp16, and the names of the classes they were trained on.
+
+    After ``EMAHook``, the weights are the averaged ones.
 
     Raises:
         ValueError: If ``out`` is the input or no ``.safetensors`` path, or a weight is not finite
@@ -41,7 +47,8 @@ def publish_weights(checkpoint: str | Path, out: str | Path) -> None:
     out = Path(out)
     if out.suffix != '.safetensors':
         raise ValueError(f'{out}: the name must end in .safetensors')
-    state = read_state_dict(checkpoint)
+    stored = CheckpointLoader.load_checkpoint(str(checkpoint), 'cpu')
+    state = state_dict_of(stored, str(checkpoint))
     if out.exists() and Path(checkpoint).exists() and out.samefile(checkpoint):
         raise ValueError(f'{out}: the output would overwrite the input')
     tensors = {}
@@ -50,5 +57,9 @@ def publish_weights(checkpoint: str | Path, out: str | Path) -> None:
         tensors[key] = tensor.to(dtype, copy=True).contiguous()  # a copy unties shared weights
         if not tensors[key].isfinite().all():
             raise ValueError(f'{checkpoint}: {key} is NaN, infinite or too large for fp16')
+    metadata = {_VERSION_KEY: _VERSION}
+    known = stored.get('meta', {}).get('dataset_meta') or {}
+    if names := {key: known[key] for key in ('classes', 'base_classes') if key in known}:
+        metadata[_META_KEY] = json.dumps({'dataset_meta': names})
     with atomic_write(out) as file:
-        file.write(save(tensors, metadata={_VERSION_KEY: _VERSION}))
+        file.write(save(tensors, metadata=metadata))

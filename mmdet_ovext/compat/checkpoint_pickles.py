@@ -4,9 +4,12 @@ torch's own allow-list does not exist before 2.4, and would have to admit an unr
 ``getattr`` for mmengine's log buffers. One unpickler of ours serves every stack instead.
 """
 
+import argparse
 import codecs
 import collections
+import hashlib
 import pickle
+import re
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -50,6 +53,7 @@ _ALLOWED: dict[str, dict[str, Any]] = {
     '__builtin__': _BUILTINS,
     'builtins': _BUILTINS,
     '_codecs': {'encode': lambda text, _: codecs.encode(text, 'latin1')},
+    'argparse': {'Namespace': argparse.Namespace},  # DETR's descendants save their options
     'collections': {'OrderedDict': collections.OrderedDict, 'Counter': collections.Counter},
     'numpy': {'dtype': _numpy_dtype, 'ndarray': None},  # only ever an argument of _reconstruct
     'numpy.core.multiarray': _NUMPY_ARRAYS,
@@ -120,7 +124,10 @@ def _load_url(
 ) -> dict:
     """Download into torch's cache, as ``torch.hub`` does, then read the local file."""
     folder = Path(model_dir) if model_dir else Path(torch.hub.get_dir(), 'checkpoints')
-    path = folder.absolute() / Path(urlparse(url).path).name
+    name = Path(urlparse(url).path).name
+    if not re.search(r'-[0-9a-f]{8,}\.', name):  # without a content hash, a name is not unique
+        name = f'{hashlib.sha256(url.encode()).hexdigest()[:16]}-{name}'
+    path = folder.absolute() / name
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         try:

@@ -80,17 +80,26 @@ class BaseNovelDataset(CocoDataset):
         classes = tuple(name for name in names if name in base or name in novel)
         if not classes:
             raise ValueError(f'{self.ann_file}: no base class is left to train on')
-        self._metainfo.update(classes=classes, base_classes=base, novel_classes=novel)
+        try:
+            class_names(classes)
+        except ValueError as error:
+            raise ValueError(f'{self.ann_file}: {error}') from None
+        self._metainfo.update(
+            classes=classes, base_classes=base, novel_classes=novel, ann_file=self.ann_file
+        )
         return select_classes(dataset, classes, self.ann_file)
 
     def filter_data(self) -> list[dict]:
         cfg = self.filter_cfg or {}
-        return [
+        kept = [
             item
             for item in self.data_list
             if (item['instances'] or not cfg.get('filter_empty_gt'))
             and min(item['height'], item['width']) >= cfg.get('min_size', 0)
         ]
+        if not kept:
+            raise ValueError(f'{self.ann_file}: no image has a box of {self.metainfo["classes"]}')
+        return kept
 
     def get_cat_ids(self, idx: int) -> list[int]:
         """Return the labels in an image, without unknown boxes, for class-balanced sampling."""

@@ -50,7 +50,7 @@ class ProbingDataset(BaseDetDataset):
             classes = [classes] if isinstance(classes, str) else classes
             dataset = select_classes(dataset, classes, self.ann_file)
         names = {category['id']: category['name'] for category in dataset['categories']}
-        self._metainfo['classes'] = tuple(names.values())
+        self._metainfo.update(classes=tuple(names.values()), ann_file=self.ann_file)
 
         labels = {category_id: label for label, category_id in enumerate(names)}
         instances = defaultdict(list)  # only for drawing: the metric reads the file itself

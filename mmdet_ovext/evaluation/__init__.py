@@ -5,12 +5,14 @@ from .background_fp_metric import BackgroundFPMetric
 from .base_novel_metric import BaseNovelMetric
 from .fpr import allowed_false_positives, false_positive_rate, threshold_for_fpr
 from .matching import GroundTruth
+from .split_hook import NovelClassCheckHook
 
 __all__ = [
     'TARGETS',
     'BackgroundFPMetric',
     'BaseNovelMetric',
     'GroundTruth',
+    'NovelClassCheckHook',
     'allowed_false_positives',
     'background_fp_metrics',
     'false_positive_rate',

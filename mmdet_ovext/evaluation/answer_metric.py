@@ -20,12 +20,31 @@ class AnswerMetric(BaseMetric):
     the dataset, so any other count would lose or repeat images.
 
     Args:
-        ann_file: COCO or LVIS annotations. Only the images that are processed are scored.
+        ann_file: COCO or LVIS annotations, by default the dataset's. Only the images that are
+            processed are scored.
         **kwargs: Options of mmengine's ``BaseMetric``.
     """
 
-    def __init__(self, ann_file: str, **kwargs: Any) -> None:
+    def __init__(self, ann_file: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self._follows_dataset = ann_file is None
+        if ann_file is not None:
+            self.read_truth(ann_file)
+
+    @property
+    def dataset_meta(self) -> Any:
+        return self._dataset_meta
+
+    @dataset_meta.setter
+    def dataset_meta(self, meta: dict) -> None:
+        self._dataset_meta = meta
+        if self._follows_dataset:
+            if 'ann_file' not in meta:
+                raise ValueError(f'{type(self).__name__} needs an ann_file with this dataset')
+            self.read_truth(meta['ann_file'])
+
+    def read_truth(self, ann_file: str) -> None:
+        """Read the annotations, which happens before any inference."""
         self.ann_file = ann_file
         self.annotations = read_annotations(ann_file, with_files=False)
         self.truth = GroundTruth(self.annotations)

@@ -22,7 +22,7 @@ class BackgroundFPMetric(AnswerMetric):
     boxes come from the file, so dumped samples can be scored offline.
 
     Args:
-        ann_file: The dataset's COCO or LVIS annotations.
+        ann_file: COCO or LVIS annotations, by default the dataset's.
         outfile: Where to write all boxes as a COCO results list, for ``ovext score``. Without it,
             only the scores of negative prompts are kept in memory.
         **kwargs: Options of mmengine's ``BaseMetric``.
@@ -30,13 +30,22 @@ class BackgroundFPMetric(AnswerMetric):
 
     default_prefix = 'bgfp'
 
-    def __init__(self, ann_file: str, *, outfile: str | None = None, **kwargs: Any) -> None:
-        super().__init__(ann_file, **kwargs)
+    def __init__(
+        self, ann_file: str | None = None, *, outfile: str | None = None, **kwargs: Any
+    ) -> None:
         if outfile is not None and os.path.isdir(outfile):
             raise ValueError(f'outfile {outfile} is a folder; give the name of a JSON file')
-        if outfile is not None and os.path.exists(outfile) and os.path.samefile(outfile, ann_file):
-            raise ValueError(f'outfile {outfile} would overwrite the annotations')
         self.outfile = outfile
+        super().__init__(ann_file, **kwargs)
+
+    def read_truth(self, ann_file: str) -> None:
+        super().read_truth(ann_file)
+        if (
+            self.outfile
+            and os.path.exists(self.outfile)
+            and os.path.samefile(self.outfile, ann_file)
+        ):
+            raise ValueError(f'outfile {self.outfile} would overwrite the annotations')
         self._category_ids = {category['id'] for category in self.annotations['categories']}
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:

@@ -24,14 +24,14 @@ class BaseNovelMetric(AnswerMetric):
     no detections too, and does not round. A group of classes with no object gets -1.
 
     Args:
-        ann_file: COCO annotations.
+        ann_file: COCO annotations, by default the dataset's.
         **kwargs: Options of mmengine's ``BaseMetric``.
     """
 
     default_prefix = 'coco'
 
-    def __init__(self, ann_file: str, **kwargs: Any) -> None:
-        super().__init__(ann_file, **kwargs)
+    def read_truth(self, ann_file: str) -> None:
+        super().read_truth(ann_file)
         if self.truth.is_lvis:
             raise ValueError(
                 f'{ann_file}: LVIS does not label every class in every image; use LVISMetric'

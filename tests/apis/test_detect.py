@@ -109,3 +109,8 @@ def test_bad_arguments_fail_before_the_model_loads(patches):
     with pytest.raises(ValueError, match='between 0 and 1'):
         detect_photos(['a.jpg'], 'red', 'out', model='no such model', score_thr=50)
     assert os.listdir() == ['a.jpg']
+
+
+def test_a_string_is_one_input(color_model, patches):
+    save(patches, 'in/x.png')
+    assert file_names(detect_photos('in', 'red', 'out', model=color_model())) == ['in/x.png']

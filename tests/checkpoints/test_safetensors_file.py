@@ -1,5 +1,6 @@
 import pytest
 import torch
+from mmengine.runner.checkpoint import CheckpointLoader
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -39,3 +40,11 @@ def test_a_later_format_is_refused(tmp_path):
     save_file({'w': torch.ones(1)}, path, {'mmdet_ovext_format_version': '2'})
     with pytest.raises(ValueError, match='w.safetensors has format version 2'):
         read_state_dict(path)
+
+
+def test_class_names_are_published_and_paths_are_not(tmp_path):
+    meta = dict(dataset_meta=dict(classes=('cat',), base_classes=('cat',), ann_file='secret.json'))
+    torch.save({'state_dict': {'w': torch.ones(1)}, 'meta': meta}, tmp_path / 'in.pth')
+    publish_weights(tmp_path / 'in.pth', tmp_path / 'out.safetensors')
+    published = CheckpointLoader.load_checkpoint(str(tmp_path / 'out.safetensors'))
+    assert published['meta'] == dict(dataset_meta=dict(classes=['cat'], base_classes=['cat']))

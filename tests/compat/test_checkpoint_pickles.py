@@ -1,3 +1,4 @@
+import argparse
 import functools
 import http.server
 import pickle
@@ -81,6 +82,9 @@ def test_downloads_go_through_the_allow_list(tmp_path, code_pickle, monkeypatch)
             assert load(f'{url}/good.pth')['log'].current() == 5
             (tmp_path / 'good.pth').unlink()
             assert load(f'{url}/good.pth')['log'].current() == 5  # from the cache
+            (tmp_path / 'other').mkdir()
+            torch.save({'args': argparse.Namespace(lr=3)}, tmp_path / 'other/good.pth')
+            assert load(f'{url}/other/good.pth')['args'].lr == 3  # the same name, another file
             with pytest.raises(ValueError, match='could run code'):
                 load(f'{url}/{code_pickle.name}')
             with pytest.raises(FileNotFoundError, match='gone.pth could not be downloaded.*404'):

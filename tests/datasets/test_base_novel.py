@@ -60,10 +60,13 @@ def test_training_sees_base_and_unknown_boxes_and_nothing_novel(build):
     assert dataset.get_cat_ids(0) == [0, 1]
 
 
-def test_testing_sees_all_classes_in_the_order_of_their_ids(build):
+def test_testing_sees_all_classes_in_the_order_of_their_ids(build, tmp_path):
     dataset = build(test_mode=True, pseudo_file=None)
     assert dataset.metainfo == dict(
-        classes=('zebra', 'bus', 'ant'), base_classes=('zebra', 'ant'), novel_classes=('bus',)
+        classes=('zebra', 'bus', 'ant'),
+        base_classes=('zebra', 'ant'),
+        novel_classes=('bus',),
+        ann_file=str(tmp_path / 'boxes.json'),
     )
     assert [item['data_samples'].gt_instances.labels.tolist() for item in dataset] == [[0, 1], [1]]
 
@@ -105,6 +108,7 @@ def test_weights_stay_with_their_boxes_through_crops_and_mosaics(build, tmp_path
         (dict(novel_classes='buss'), "boxes.json: unknown class 'buss'"),
         (dict(base_classes=('ant', 'bus')), 'boxes.json: a class is asked for twice'),
         (dict(novel_classes=('ant', 'bus', 'zebra')), 'boxes.json: no base class'),
+        (dict(filter_cfg=dict(min_size=99)), 'boxes.json: no image has a box'),
         (dict(metainfo=dict(classes=('ant',))), 'not classes'),
         (dict(pseudo_file='gone.json'), 'gone.json: no such file'),
         (dict(unknown={'annotations': []}), 'pseudo.json: boxes must be a list'),

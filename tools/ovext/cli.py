@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         return args.run(args)
-    except (ValueError, OSError, FloatingPointError) as error:
+    except (ValueError, OSError) as error:
         message = ' '.join(line.strip() for line in str(error).splitlines())
         print(f'ovext {args.command}: error: {message}', file=sys.stderr)
         return FAILED

@@ -1,5 +1,5 @@
 # OV-COCO: 48 base and 17 novel classes of COCO 2017, split from the official annotation files.
-data_root = '{{$OVEXT_COCO:data/coco}}'
+data_root = __import__('os').environ.get('OVEXT_COCO') or 'data/coco'
 
 # fmt: off
 split = dict(
@@ -18,7 +18,6 @@ split = dict(
 )
 # fmt: on
 
-load = [dict(type='LoadImageFromFile'), dict(type='CheckImageSize')]
 resize = dict(
     type='RandomChoiceResize',
     scales=[(side, 1333) for side in range(480, 801, 32)],
@@ -35,14 +34,15 @@ crop = [
     ),
 ]
 train_pipeline = [
-    *load,
+    dict(type='LoadImageFromFile'),
+    dict(type='CheckImageSize'),
     dict(type='LoadAnnotations', with_bbox=True),
     dict(type='RandomFlip', prob=0.5),
     dict(type='RandomChoice', transforms=[[resize], [*crop, resize]]),
     dict(type='PackOVInputs'),
 ]
 test_pipeline = [
-    *load,
+    dict(type='LoadImageFromFile'),
     dict(type='Resize', scale=(1333, 800), keep_ratio=True, backend='pillow'),
     dict(type='LoadAnnotations', with_bbox=True),
     dict(type='PackOVInputs'),
@@ -81,7 +81,5 @@ val_dataloader = dict(
     ),
 )
 test_dataloader = val_dataloader
-val_evaluator = dict(
-    type='BaseNovelMetric', ann_file=data_root + '/annotations/instances_val2017.json'
-)
+val_evaluator = dict(type='BaseNovelMetric')
 test_evaluator = val_evaluator

@@ -1,18 +1,18 @@
 # OV-VOC: PASCAL VOC 2007 in COCO format, with five classes held out.
-data_root = '{{$OVEXT_VOC:data/voc07}}'
+data_root = __import__('os').environ.get('OVEXT_VOC') or 'data/voc07'
 novel_classes = ('bird', 'bus', 'cow', 'motorbike', 'sofa')
 
-load = [dict(type='LoadImageFromFile'), dict(type='CheckImageSize')]
 resize = dict(type='Resize', scale=(320, 320), keep_ratio=False, backend='pillow')
 train_pipeline = [
-    *load,
+    dict(type='LoadImageFromFile'),
+    dict(type='CheckImageSize'),
     dict(type='LoadAnnotations', with_bbox=True),
     resize,
     dict(type='RandomFlip', prob=0.5),
     dict(type='PackOVInputs'),
 ]
 test_pipeline = [
-    *load,
+    dict(type='LoadImageFromFile'),
     resize,
     dict(type='LoadAnnotations', with_bbox=True),
     dict(type='PackOVInputs'),
@@ -48,5 +48,5 @@ val_dataloader = dict(
     ),
 )
 test_dataloader = val_dataloader
-val_evaluator = dict(type='BaseNovelMetric', ann_file=data_root + '/val.json')
+val_evaluator = dict(type='BaseNovelMetric')
 test_evaluator = val_evaluator

@@ -8,6 +8,8 @@ from mmdet.datasets.transforms import PackDetInputs
 from mmdet.registry import TRANSFORMS
 
 STEPS = 2**24  # as fine as a float32 near 1
+# The detector reads the first two, and refuses the kinds of prompt that the others announce.
+PROMPT_KEYS = ('text', 'per_class', 'custom_entities', 'tokens_positive', 'caption_prompt')
 
 
 def unknown_label(weight: float) -> int:
@@ -25,7 +27,7 @@ class PackOVInputs(PackDetInputs):
 
     def __init__(self, meta_keys: tuple[str, ...] | None = None) -> None:
         super().__init__()
-        self.meta_keys: tuple[str, ...] = meta_keys or (*self.meta_keys, 'text')
+        self.meta_keys: tuple[str, ...] = meta_keys or (*self.meta_keys, *PROMPT_KEYS)
 
     def transform(self, results: dict) -> dict:
         packed = super().transform(results)

@@ -1,11 +1,13 @@
 """Loading an open_clip model, and holding it outside the trainable one."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from huggingface_hub import try_to_load_from_cache
 from torch import nn
+
+from ..hub import downloaded_folder
+
+HUB_FILES = ('open_clip_config.json', 'open_clip_model.safetensors')
 
 
 def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Callable]:
@@ -18,7 +20,10 @@ def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Call
     """
     import open_clip  # takes seconds, which users of the other models need not wait
 
-    source = _downloaded(name) or name
+    source = name
+    scheme, _, repository = name.partition(':')
+    if scheme == 'hf-hub' and (folder := downloaded_folder(repository, *HUB_FILES)):
+        source = f'local-dir:{folder}'
     try:
         model = open_clip.create_model(source, pretrained, require_pretrained=True)
     except RuntimeError as error:
@@ -26,23 +31,11 @@ def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Call
     return model, open_clip.get_tokenizer(source)
 
 
-def _downloaded(name: str) -> str | None:
-    """Name the local copy of a hub model, so that loading it asks nothing of the network."""
-    scheme, _, repository = name.partition(':')
-    if scheme != 'hf-hub':
-        return None
-    files = ('open_clip_config.json', 'open_clip_model.safetensors')
-    config, weights = (try_to_load_from_cache(repository, file) for file in files)
-    if isinstance(config, str) and isinstance(weights, str):
-        return f'local-dir:{Path(weights).parent}'
-    return None
-
-
 class Frozen(nn.Module):
     """Holds a pretrained network that follows its owner between devices, and in nothing else.
 
     The network is no submodule. It therefore stays in eval mode, and checkpoints, optimisers,
-    weight initialisation, DDP and EMA never see it.
+    weight initialisation and DDP never see it. EMA copies it once and never updates it.
     """
 
     def __init__(self, net: nn.Module) -> None:

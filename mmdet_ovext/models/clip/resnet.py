@@ -80,7 +80,7 @@ class CLIPResNet(Frozen):
             cache.put(new)
             entries.update(new)
         return {
-            name: torch.stack([entries[key][name] for key in keys]).to(images).permute(0, 3, 1, 2)
+            name: torch.stack([entries[key][name].to(images) for key in keys]).permute(0, 3, 1, 2)
             for name in entries[keys[0]]
         }
 

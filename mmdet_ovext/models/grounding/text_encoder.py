@@ -11,6 +11,8 @@ from mmengine.model import BaseModel
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from ..hub import downloaded_folder
+
 
 class _UnloadedEncoder(BertEncoder):
     def __init__(self, config: transformers.BertConfig, add_pooling_layer: bool) -> None:
@@ -48,9 +50,12 @@ class BlockBert(BertModel):
         self.max_tokens = max_tokens
         self.pad_to_max = pad_to_max
         self.use_sub_sentence_represent = use_sub_sentence_represent
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        source = (
+            downloaded_folder(name, 'config.json', 'tokenizer_config.json', 'vocab.txt') or name
+        )
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
         self.special_tokens = self.tokenizer.convert_tokens_to_ids(special_tokens_list)
-        config = transformers.BertConfig.from_pretrained(name)
+        config = transformers.BertConfig.from_pretrained(source)
         config.gradient_checkpointing = use_checkpoint
         body = _UnloadedEncoder(config, add_pooling_layer)
         self.language_backbone: Any = nn.Sequential(OrderedDict(body=body))

@@ -73,6 +73,10 @@ class ConditionalAssigner:
 
 
 def _solve(costs: np.ndarray, repeats: int) -> np.ndarray:
+    if not np.isfinite(costs).all():
+        raise ValueError(
+            'training diverged: a prediction is NaN; lower the learning rate, or drop --amp'
+        )
     slots = np.full(costs.shape[:-1], -1, dtype=np.int64)
     for problem in np.ndindex(*costs.shape[:-2]):
         cost = costs[problem]  # (Q, G)

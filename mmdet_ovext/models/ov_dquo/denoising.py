@@ -56,7 +56,7 @@ class DenoisingTextQueryGenerator(nn.Module):
     be redrawn. Positives keep the wildcard's text regardless, and negatives take their label's.
 
     Args:
-        num_classes: The most classes that a training prompt holds.
+        num_classes: How many label embeddings the classes get; more classes than that share them.
         embed_dims: The decoder's width; the detector sets it.
         num_positives: Positive slots per image, shared out among as many groups as fit.
         flip_prob: The probability that a label is redrawn, from the classes and the wildcard.
@@ -81,11 +81,6 @@ class DenoisingTextQueryGenerator(nn.Module):
 
     def forward(self, targets: Targets, text: Tensor, wildcard_label: int) -> DenoisingQueries:
         """Build the queries from projected text, (C + 1, width), which includes the wildcard's."""
-        if len(text) > self.label_embedding.num_embeddings:
-            raise ValueError(
-                f'the data set trains {len(text) - 1} classes: set model.denoising.num_classes '
-                f'to that, not to {self.label_embedding.num_embeddings - 1}'
-            )
         sources = denoising_sources(targets)
         batch, most = sources.valid.shape
         num_groups = max(1, self.num_positives // most)
@@ -96,7 +91,9 @@ class DenoisingTextQueryGenerator(nn.Module):
         flip = torch.rand_like(slots.weights) < self.flip_prob
         labels = torch.where(flip, torch.randint_like(slots.labels, len(text)), slots.labels)
         text_labels = labels.masked_fill(~negative, wildcard_label)
-        content = self.label_embedding(labels) + text[text_labels]
+        last = self.label_embedding.num_embeddings - 1  # the wildcard's row
+        rows = (labels % last).masked_fill(labels == wildcard_label, last)
+        content = self.label_embedding(rows) + text[text_labels]
 
         signs = torch.randint_like(slots.boxes, 2) * 2 - 1
         shifts = signs * (torch.rand_like(slots.boxes) + negative[..., None])

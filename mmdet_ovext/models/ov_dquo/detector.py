@@ -68,6 +68,8 @@ class OVDQUO(DINO):
         self.denoising = (
             MODELS.build(dict(denoising, embed_dims=self.embed_dims)) if denoising else None
         )
+        # Only training uses the generator, so a config without it can test any checkpoint.
+        self.ignored_checkpoint_keys = () if denoising else (r'denoising\.',)
         self.num_candidates = self.roqis.num_candidates if self.roqis else self.num_queries
         if self.num_candidates < self.num_queries:
             raise ValueError(
@@ -124,7 +126,10 @@ class OVDQUO(DINO):
             DetDataSample(metainfo=dict(img_shape=size, batch_input_shape=padded))
             for size in image_sizes
         ]
-        encoder_inputs, encoded = self.pre_transformer(self.neck(maps), shapes)
+        levels = self.neck(maps)
+        if len(levels) != len(self.anchor_sizes):
+            raise ValueError(f'model.anchor_sizes needs one size for each of {len(levels)} levels')
+        encoder_inputs, encoded = self.pre_transformer(levels, shapes)
         return dict(encoded, memory=self.forward_encoder(**encoder_inputs)['memory']), regions
 
     def propose(self, encoded: dict[str, Any], regions: ResNetRegions) -> Proposals:

@@ -34,7 +34,8 @@ def test_cached_maps_are_the_rounded_maps_and_are_computed_once(tiny_clip, cache
     first, _ = cached.train()(images, WHOLE)
     assert_close(first, exact, atol=1e-3, rtol=1e-3)
     cached.net.stem = None  # would fail if it ran again
-    again, _ = cached(images.flip(0), WHOLE)
+    with torch.autocast('cpu', dtype=torch.bfloat16):
+        again, _ = cached(images.flip(0), WHOLE)
     assert_close([x.flip(0) for x in again], first, atol=0, rtol=0)
 
 

@@ -75,7 +75,12 @@ def test_the_first_known_box_stands_in_when_the_batch_has_no_unknown_one(make_ta
     assert_close(queries.boxes[1, 0], torch.tensor(BOX))
 
 
-def test_too_many_classes_names_the_setting(make_targets):
-    generator = DenoisingTextQueryGenerator(num_classes=2, embed_dims=2)
-    with pytest.raises(ValueError, match='trains 4 classes: set model.denoising.num_classes'):
-        generator(make_targets([]), torch.zeros(5, 2), 4)
+@pytest.mark.parametrize(('classes', 'rows'), [(1, [0, 2]), (4, [0, 1, 0, 1, 2])])
+def test_any_number_of_classes_fits_the_label_table(make_targets, classes, rows):
+    torch.manual_seed(0)
+    generator = DenoisingTextQueryGenerator(num_classes=2, embed_dims=2, flip_prob=1)
+    generator.label_embedding.weight.data = torch.tensor([[0.0, 0], [1, 0], [2, 0]])
+    text = torch.tensor([[0.0, label] for label in range(classes + 1)])
+    queries = generator(make_targets([(BOX, 0, 1)]), text, classes)
+    negatives = queries.content[~queries.positive].long().tolist()
+    assert {label: row for row, label in negatives} == dict(enumerate(rows))

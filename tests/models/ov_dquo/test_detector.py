@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from torchvision.ops import box_iou
 
 from mmdet_ovext import config_path
+from mmdet_ovext.checkpoints import load_weights
 from mmdet_ovext.models.ov_dquo import head
 
 NAMES = ('cat', 'traffic light', 'bus')
@@ -225,3 +226,18 @@ def test_a_class_boost_changes_the_text_of_queries(keeps_all):
         detect(keeps_all, image())
         text = keeps_all.text_projection(keeps_all.backbone.text([name]))
         assert_close(texts[-1], keeps_all.query_embedding.weight + text)
+
+
+def test_diverged_training_says_so(build):
+    model = build()
+    model.neck.convs[0].conv.bias.data.fill_(torch.nan)
+    with pytest.raises(ValueError, match='training diverged'):
+        model.loss(*batch(model, (image(), [(BOX, 0, 1)], {})))
+
+
+def test_weights_trained_with_denoising_test_without_it(build, keeps_all, tmp_path):
+    torch.save(keeps_all.state_dict(), tmp_path / 'on.pth')
+    off = build(denoising=None, test_cfg=keeps_all.test_cfg)
+    off.level_embed.data.zero_()
+    load_weights(off, tmp_path / 'on.pth')
+    assert_same(detect(off, image()), detect(keeps_all, image()))

@@ -17,7 +17,7 @@ def test_ov_coco_takes_a_training_step_and_a_test_step(shared, monkeypatch):
     pipeline.insert(-1, small)
     train = DATASETS.build(dict(cfg.train_dataloader.dataset, pseudo_file=None, pipeline=pipeline))
     test = DATASETS.build(
-        dict(cfg.test_dataloader.dataset, pipeline=[*cfg.load, small, pipeline[-1]])
+        dict(cfg.test_dataloader.dataset, pipeline=[*pipeline[:2], small, pipeline[-1]])
     )
     novel = [test.cat_ids[test.metainfo['classes'].index(n)] for n in cfg.split.novel_classes]
     assert novel == [5, 6, 17, 18, 21, 22, 28, 32, 36, 41, 47, 49, 61, 63, 76, 81, 87]

@@ -6,6 +6,9 @@ import re
 import pytest
 import skimage.data
 import torch
+from mmdet.apis import DetInferencer
+from mmengine import Config
+from mmengine.runner import Runner
 from mmengine.runner.checkpoint import CheckpointLoader
 from PIL import Image
 
@@ -107,6 +110,34 @@ def test_the_shipped_head_finds_base_and_novel_objects(run_tool, voc):
     found = metrics(run_tool('test.py', MINI, weights, env=voc))
     assert found['coco/novel_ap50'] == 1  # the motorbike
     assert found['coco/base_ap50'] > 0.6
+
+
+def test_novel_ap_is_refused_for_a_class_that_was_trained_on(voc, monkeypatch, tmp_path):
+    monkeypatch.setenv('OVEXT_VOC', str(voc['OVEXT_VOC']))
+    cfg = Config.fromfile(MINI)
+    cfg.update(work_dir=str(tmp_path), experiment_name='leak', log_level='WARNING')
+    cfg.load_from = str(resource_path('weights/ov-dquo-mini.safetensors'))
+    cfg.train_dataloader.dataset.novel_classes = ('bird', 'bus', 'cow', 'motorbike')
+    cfg.test_dataloader.dataset.novel_classes = ('bus', 'cat')
+    runner = Runner.from_cfg(cfg)
+    with pytest.raises(
+        ValueError, match=r"test_dataloader.* \['cat'\], which the model is trained"
+    ):
+        runner.test()
+    with pytest.raises(
+        ValueError, match=r"val_dataloader.* \['sofa'\], which the model is trained"
+    ):
+        runner.train()
+
+
+def test_mmdets_inferencer_runs_the_config_and_a_caption_is_refused(monkeypatch):
+    monkeypatch.setenv('OVEXT_VOC', "it's a\\folder")
+    inferencer = DetInferencer(MINI, str(resource_path('weights/ov-dquo-mini.safetensors')), 'cpu')
+    assert inferencer.cfg.test_dataloader.dataset.data_root == "it's a\\folder"
+    cat = skimage.data.chelsea()[..., ::-1].copy()
+    assert inferencer(cat, texts=[['bus', 'cat']])['predictions'][0]['labels'][0] == 1
+    with pytest.raises(ValueError, match='looks like several classes'):
+        inferencer(cat, texts='cat. bus', custom_entities=True)
 
 
 def test_one_rank_two_ranks_and_the_results_file_give_the_same_bgfp(run_tool, voc, tmp_path):
