@@ -182,12 +182,12 @@ def _scatter(
 
     Sorted by corner, the scatter is a gather too, and one sort serves all four corners.
     """
-    order = index.flatten().int().argsort(stable=True)
+    corners, order = index.flatten().int().sort(stable=True)
     sums = order.div(index.size(1), rounding_mode='trunc')
-    counts = torch.bincount(index.flatten(), minlength=length)
-    starts = counts.cumsum(0) - counts
+    rows, counts = corners.unique_consecutive(return_counts=True)  # few, for a decoder
+    rows, starts = rows.long(), counts.cumsum(0) - counts
     table = grad.new_zeros(length, grad.size(1))
     for step, share in zip(steps, shares, strict=True):
         ordered = share.flatten().index_select(0, order)
-        table[step:] += _bags(grad, sums, starts, ordered)[: length - step]
+        table[step:].index_add_(0, rows, _bags(grad, sums, starts, ordered))
     return table
