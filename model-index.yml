@@ -1,5 +1,6 @@
 # The models that `ovext` and OVInferencer know by name, in OpenMMLab's model-index format.
 # Config and Weights are relative to this file, unless Weights is a URL.
+# docs/ov-dquo.md has the recipe and the measured scores of ov-dquo-mini.
 # Score Threshold is the default for --score-thr: boxes must score above it.
 Models:
   - Name: ov-dquo-mini
@@ -7,7 +8,7 @@ Models:
     Weights: weights/ov-dquo-mini.safetensors
     Metadata:
       Score Threshold: 0.3
-      Training Data: PASCAL VOC 2007 train, 15 base classes
+      Training Data: PASCAL VOC 2007 train, 15 base classes and model-labelled unknown boxes
 
   - Name: mm-gdino-t
     Config: configs/sinks/mm-gdino-t_sinks_bgfp-coco.py
