@@ -139,11 +139,11 @@ def test_bf16_leaves_scores_and_boxes_with_fp32_digits(model, grounding_config, 
         inferencer = OVInferencer(grounding_config, None, 'cpu', 'bf16', sink_discard='pair')
     else:
         inferencer = OVInferencer(model, None, 'cpu', 'bf16')
-    with Image.open(files('skimage.data') / 'chelsea.png') as photo:
+    with Image.open(files('skimage.data') / 'motorcycle_left.png') as photo:  # it gives many boxes
         # At this size relative coordinates are scaled by a power of two, which keeps their digits.
         [sample] = inferencer(photo.resize((256, 256)), classes='cat', score_thr=0)
     found = sample.pred_instances
     edges = found.bboxes[(found.bboxes > 0) & (found.bboxes < 255)]
     for values in (found.scores, edges):
-        assert values.dtype == torch.float32
+        assert values.dtype == torch.float32 and len(values) >= 20
         assert torch.isclose(values, values.bfloat16().float(), 1e-6, 0).float().mean() < 0.1

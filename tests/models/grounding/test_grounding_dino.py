@@ -268,7 +268,8 @@ def test_variant_configs_change_only_what_they_say(grounding):
         pipeline[-1] | {'num_sinks': 0},
     ]
     assert voc.test_dataloader.dataset.pipeline == pipeline
-    assert voc.test_evaluator.ann_file == f'{voc.test_dataloader.dataset.data_root}/val.json'
+    assert voc.test_dataloader.dataset.ann_file == 'val.json'
+    assert voc.test_evaluator == dict(type='BackgroundFPMetric')  # so it reads the same file
 
 
 @pytest.fixture

@@ -117,7 +117,7 @@ def test_denoising_is_on_and_unseen_by_the_ordinary_queries(build):
     assert set(with_queries) - set(without) == {'dn_loss_cls', 'd0.dn_loss_cls', 'd1.dn_loss_cls'}
     assert_close({name: with_queries[name] for name in without}, without, atol=1e-5, rtol=1e-4)
     with_queries['dn_loss_cls'].backward()
-    assert on.denoising.label_embedding.weight.grad[3].any()
+    assert on.denoising.label_embedding.weight.grad[-1].any()  # the wildcard's row
     assert on.text_projection.layers[0].weight.grad.any()
 
 
