@@ -3,6 +3,7 @@
 R regions, N = H x W cells of a map, S x S bins of the attention pool, M heads of width E.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,37 +29,37 @@ def roi_align_weights(boxes: Tensor, height: int, width: int, bins: int) -> Tens
     return weights.reshape(len(boxes), bins * bins, height * width)
 
 
-@torch.no_grad()
-def project_positions(pool: Any) -> None:
-    """Give an attention pool its position table as queries, keys and values, split by head."""
-    mean, bins = pool.positional_embedding[:1], pool.positional_embedding[1:]
-    for name, rows in (('q', mean), ('k', bins), ('v', bins)):
-        projected = rows @ getattr(pool, f'{name}_proj').weight.T
-        pool.register_buffer(f'{name}_pos', projected.unflatten(-1, (pool.num_heads, -1)))
+def project_positions(pool: Any, table: Tensor) -> list[Tensor]:
+    """Turn a position table, (1 + S * S, width), into terms of the query, keys and values."""
+    parts = (pool.q_proj, table[:1]), (pool.k_proj, table[1:]), (pool.v_proj, table[1:])
+    return [(rows @ p.weight.T).unflatten(-1, (pool.num_heads, -1)) for p, rows in parts]
 
 
 class ResNetRegions:
     """Embeds boxes of a batch of images whose feature maps are known.
 
     Boxes are xyxy as fractions of the unpadded image, (B, R, 4). Embeddings are fp32 unit
-    vectors without gradient, (B, R, D).
+    vectors, (B, R, D).
 
     Args:
-        visual: open_clip's ``ModifiedResNet``, after :func:`project_positions`.
+        visual: open_clip's ``ModifiedResNet``.
+        positions: From :func:`project_positions`. Only they can pass a gradient on.
         c4: Its third stage's output.
         c5: Its fourth stage's output.
         extents: The share of the padded width and height that each image covers, (B, 2).
     """
 
     @torch.no_grad()
-    def __init__(self, visual: Any, c4: Tensor, c5: Tensor, extents: Tensor) -> None:
+    def __init__(
+        self, visual: Any, positions: Sequence[Tensor], c4: Tensor, c5: Tensor, extents: Tensor
+    ) -> None:
         self.layer4, self.pool = visual.layer4, visual.attnpool
+        self.positions = positions
         self.c4, self.c5, self.extents = c4, c5, extents
         self.bins = round((len(self.pool.positional_embedding) - 1) ** 0.5)
         cells = c5.flatten(2).mT  # (B, N, width)
         self.projected = [p(cells) for p in (self.pool.q_proj, self.pool.k_proj, self.pool.v_proj)]
 
-    @torch.no_grad()
     def from_c5(self, boxes: Tensor) -> Tensor:
         """Attention-pool each box's part of C5: cheap, since no convolution runs per box."""
         pooled = [
@@ -82,7 +83,7 @@ class ResNetRegions:
         size = self.extents.new_tensor([feature.size(3), feature.size(2)])
         cells = (self.extents * size - 1e-6).ceil().float().to(boxes.device)
         # RoIAlign would turn a NaN into an index. Callers still see it in their boxes.
-        return boxes.float().nan_to_num() * cells.repeat(1, 2)[:, None]
+        return boxes.detach().float().nan_to_num() * cells.repeat(1, 2)[:, None]
 
     def _attend(self, image: int, rois: Tensor) -> Tensor:
         """Pool with the mean bin as query and the bins alone as keys.
@@ -93,7 +94,7 @@ class ResNetRegions:
         heads = self.pool.num_heads
         q, k, v = (x[image].unflatten(-1, (heads, -1)) for x in self.projected)  # (N, M, E)
         height, width = self.c5.shape[2:]
-        q_pos, k_pos, v_pos = self.pool.q_pos, self.pool.k_pos, self.pool.v_pos
+        q_pos, k_pos, v_pos = self.positions
         weights = roi_align_weights(rois, height, width, self.bins)  # (R, S * S, N)
 
         query = (torch.einsum('rn,nme->rme', weights.mean(dim=1), q) + q_pos) * q.size(-1) ** -0.5

@@ -8,10 +8,26 @@ from mmcv.cnn import fuse_conv_bn
 from mmdet.registry import MODELS
 from torch import Tensor
 
+from ...checkpoints import read_state_dict
 from .cache import TensorCache, digest
 from .frozen import Frozen, load_clip
 from .regions import ResNetRegions, project_positions
 from .text import TextEncoder
+
+POSITIONS = ('q_positions', 'k_positions', 'v_positions')
+PROMPT_KEY = 'attnpool.positional_embedding'
+
+
+def read_region_prompt(path: str, shape: torch.Size) -> Tensor:
+    """Return the table that replaces the attention pool's position embedding."""
+    state = read_state_dict(path)
+    if list(state) != [PROMPT_KEY] or state[PROMPT_KEY].shape != shape:
+        found = {key: tuple(value.shape) for key, value in list(state.items())[:3]}
+        raise ValueError(
+            f'{path} is no region prompt for this CLIP: it should hold only {PROMPT_KEY!r} of '
+            f'shape {tuple(shape)}, and starts with {found}'
+        )
+    return state[PROMPT_KEY]
 
 
 @MODELS.register_module()
@@ -23,6 +39,8 @@ class CLIPResNet(Frozen):
         pretrained: See :func:`load_clip`.
         out_indices: The stages that go to the neck; 0 is C2 and 3 is C5.
         templates: Prompt templates for class names; see :func:`prompt_templates`.
+        region_prompt: A file of CORA's or of ``RegionPromptLearner``'s, which adapts the attention
+            pool from whole images to regions.
         cache_gb: Above 0, training keeps up to this much of its feature maps on disk and rounds
             all of them to fp16. That pays only if the pipeline repeats its images exactly.
     """
@@ -34,6 +52,7 @@ class CLIPResNet(Frozen):
         pretrained: str | None = None,
         out_indices: Sequence[int] = (1, 2),
         templates: str | Sequence[str] = 'imagenet',
+        region_prompt: str | None = None,
         cache_gb: float = 0,
     ) -> None:
         clip, tokenizer = load_clip(model_name, pretrained)
@@ -41,24 +60,32 @@ class CLIPResNet(Frozen):
         if not hasattr(visual, 'attnpool'):
             raise ValueError(f'CLIPResNet needs a CLIP with a ResNet, and {model_name!r} has none')
         del clip.visual
-        project_positions(visual.attnpool)
         super().__init__(fuse_conv_bn(visual).to(memory_format=torch.channels_last))
+        table = self.net.attnpool.positional_embedding
+        if region_prompt is not None:
+            table.copy_(read_region_prompt(region_prompt, table.shape))
+        for name, term in zip(POSITIONS, project_positions(self.net.attnpool, table), strict=True):
+            self.register_buffer(name, term, persistent=False)
         self.text = TextEncoder(clip, tokenizer, templates)
         self.out_indices = tuple(out_indices)
         self.cache = TensorCache('features', cache_gb) if cache_gb else None
 
-    def forward(self, images: Tensor, extents: Tensor) -> tuple[list[Tensor], ResNetRegions]:
+    def forward(
+        self, images: Tensor, image_sizes: Sequence[Sequence[int]]
+    ) -> tuple[list[Tensor], ResNetRegions]:
         """Return the maps for the neck, and the means to embed regions of these images.
 
         Args:
             images: Normalised and padded, (B, 3, H, W).
-            extents: The share of W and of H that each image covers, (B, 2).
+            image_sizes: The height and width of each before padding.
         """
+        extents = torch.tensor(image_sizes, dtype=torch.float64) / torch.tensor(images.shape[2:])
         if self.training and self.cache:
             maps = self._cached_stages(images, self.cache)
         else:
             maps = self._stages(images)
-        regions = ResNetRegions(self.net, maps['c4'], maps['c5'], extents)
+        positions = [self.get_buffer(name) for name in POSITIONS]
+        regions = ResNetRegions(self.net, positions, maps['c4'], maps['c5'], extents.flip(1))
         return [maps[f'c{index + 2}'] for index in self.out_indices], regions
 
     @torch.no_grad()

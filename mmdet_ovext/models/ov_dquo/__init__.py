@@ -8,12 +8,14 @@ from .assigner import ConditionalAssigner
 from .denoising import DenoisingTextQueryGenerator
 from .detector import OVDQUO
 from .head import WildcardMatchingHead
+from .region_prompt import RegionPromptLearner
 from .roqis import RoQIsSelector
 
 __all__ = [
     'OVDQUO',
     'ConditionalAssigner',
     'DenoisingTextQueryGenerator',
+    'RegionPromptLearner',
     'RoQIsSelector',
     'WildcardMatchingHead',
 ]

@@ -119,11 +119,9 @@ class OVDQUO(DINO):
         self, images: Tensor, image_sizes: Sequence[Sequence[int]]
     ) -> tuple[dict[str, Any], ResNetRegions]:
         """Run backbone, neck and encoder, none of which sees the text."""
-        padded = images.shape[2:]
-        extents = torch.tensor(image_sizes, dtype=torch.float64) / torch.tensor(padded)
-        maps, regions = self.backbone(images, extents.flip(1))
+        maps, regions = self.backbone(images, image_sizes)
         shapes = [
-            DetDataSample(metainfo=dict(img_shape=size, batch_input_shape=padded))
+            DetDataSample(metainfo=dict(img_shape=size, batch_input_shape=images.shape[2:]))
             for size in image_sizes
         ]
         levels = self.neck(maps)

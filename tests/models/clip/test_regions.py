@@ -29,8 +29,7 @@ def test_c5_embeddings_equal_attention_over_resampled_keys_and_values(backbone, 
     torch.manual_seed(0)
     boxes = random_boxes(2, 300)
     # The second image covers 100 x 65 pixels of 160 x 128, which touch 4 x 3 cells of 5 x 4.
-    extents = torch.tensor([[1, 1], [100 / 160, 65 / 128]], dtype=torch.float64)
-    _, regions = backbone(torch.randn(2, 3, 128, 160), extents)
+    _, regions = backbone(torch.randn(2, 3, 128, 160), [(128, 160), (65, 100)])
     rois = list(boxes * torch.tensor([[[5, 4, 5, 4]], [[4, 3, 4, 3]]]))
 
     pool = oracle.visual.attnpool
@@ -51,7 +50,7 @@ def test_c5_embeddings_equal_attention_over_resampled_keys_and_values(backbone, 
 def test_c4_embedding_of_the_whole_image_is_clips_image_embedding(backbone, oracle):
     torch.manual_seed(0)
     images = torch.randn(2, 3, 96, 96)
-    _, regions = backbone(images, torch.ones(2, 2))
+    _, regions = backbone(images, [(96, 96)] * 2)
     boxes = torch.tensor([[0, 0, 0.5, 0.5]] * 40 + [[0, 0, 1, 1]]).expand(2, -1, -1)
     expected = oracle.encode_image(images, normalize=True)
     assert_close(regions.from_c4(boxes)[:, -1], expected, atol=1e-5, rtol=1e-4)

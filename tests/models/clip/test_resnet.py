@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from mmdet_ovext.models.clip import CLIPResNet
 
-WHOLE = torch.ones(2, 2)
+WHOLE = [(64, 96)] * 2
 
 
 @pytest.fixture

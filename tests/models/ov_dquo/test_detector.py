@@ -102,7 +102,7 @@ def test_the_text_of_a_query_is_that_of_its_best_class(build):
     )
     detect(model, image())
     inputs, _ = batch(model, (image(), [], {}))
-    _, regions = model.backbone(inputs, torch.ones(1, 2))
+    _, regions = model.backbone(inputs, [(160, 192)])
     text = model.backbone.text(NAMES)
     embeddings = regions.from_c5(bbox_cxcywh_to_xyxy(queries[0]['reference_points']))[0]
     best = text[(embeddings @ text.T).argmax(dim=1)]

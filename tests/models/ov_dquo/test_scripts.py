@@ -105,6 +105,17 @@ custom_hooks = [dict(type='Killer')]
     assert metrics(tested) == metrics(resumed, 'val')
 
 
+def test_a_region_prompt_trains_from_its_config(run_tool, voc, tmp_path):
+    config = config_path('ov_dquo/region-prompt_clip-r50_ov-voc.py')
+    env = dict(voc, OVEXT_CACHE=tmp_path / 'cache')
+    found = metrics(run_tool('train.py', config, '--work-dir', tmp_path, env=env), 'val')
+    assert found['coco/base_ap'] == found['coco/novel_ap'] == 1  # true boxes, rightly named
+    state = CheckpointLoader.load_checkpoint(str(tmp_path / 'epoch_1.pth'))['state_dict']
+    assert {key: x.shape for key, x in state.items()} == {
+        'attnpool.positional_embedding': (50, 2048)
+    }
+
+
 def test_the_shipped_head_finds_base_and_novel_objects(run_tool, voc):
     weights = resource_path('weights/ov-dquo-mini.safetensors')
     found = metrics(run_tool('test.py', MINI, weights, env=voc))
