@@ -35,6 +35,21 @@ def project_positions(pool: Any, table: Tensor) -> list[Tensor]:
     return [(rows @ p.weight.T).unflatten(-1, (pool.num_heads, -1)) for p, rows in parts]
 
 
+def attention_pool(pool: Any, maps: Tensor) -> Tensor:
+    """Compute what ``pool`` does for (R, width, S, S) maps, without projecting each token.
+
+    Only the mean token asks, so the key matrix is folded into its query and the value matrix is
+    applied after the averaging. The key bias shifts all logits alike, and drops out.
+    """
+    cells = maps.flatten(2).mT
+    tokens = torch.cat([cells.mean(dim=1, keepdim=True), cells], dim=1) + pool.positional_embedding
+    keys, values = (p.weight.unflatten(0, (pool.num_heads, -1)) for p in (pool.k_proj, pool.v_proj))
+    query = pool.q_proj(tokens[:, 0]).unflatten(-1, keys.shape[:2]) * keys.size(1) ** -0.5
+    attention = (torch.einsum('rme,mew->rmw', query, keys) @ tokens.mT).softmax(dim=-1)
+    pooled = torch.einsum('rmw,mew->rme', attention @ tokens, values)
+    return pool.c_proj(pooled.flatten(1) + pool.v_proj.bias)
+
+
 class ResNetRegions:
     """Embeds boxes of a batch of images whose feature maps are known.
 
@@ -71,8 +86,9 @@ class ResNetRegions:
     @torch.no_grad()
     def from_c4(self, boxes: Tensor) -> Tensor:
         """Run each box's part of C4 through the last stage and the pool, as if it were an image."""
+        size = 2 * self.bins
         pooled = [
-            self.pool(self.layer4(roi_align(c4[None], [part], 2 * self.bins, aligned=True)))
+            attention_pool(self.pool, self.layer4(roi_align(c4[None], [part], size, aligned=True)))
             for c4, rois in zip(self.c4.float(), self._to_cells(boxes, self.c4), strict=True)
             for part in rois.split(REGIONS_PER_BATCH // 8)
         ]
