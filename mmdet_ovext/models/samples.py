@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from mmdet.structures import DetDataSample
+from mmdet.structures import DetDataSample, SampleList
 from mmengine.structures import InstanceData
 from torchvision.ops import clip_boxes_to_image
 
@@ -35,6 +35,14 @@ def prompted_names(sample: DetDataSample) -> tuple[str, ...]:
                 f'{text!r} looks like several classes, but a string is one class: give a list'
             )
     return class_names(text)
+
+
+def shared_names(samples: SampleList) -> tuple[str, ...]:
+    """Return the class names of a batch whose images are all compared with one text table."""
+    names = prompted_names(samples[0])
+    if any(sample.text != samples[0].text for sample in samples):
+        raise ValueError('all images of a training batch must have the same classes in `text`')
+    return names
 
 
 def store_answers(

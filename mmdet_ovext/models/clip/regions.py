@@ -58,9 +58,9 @@ class ResNetRegions:
 
     Args:
         visual: open_clip's ``ModifiedResNet``.
-        positions: From :func:`project_positions`. Only they can pass a gradient on.
-        c4: Its third stage's output.
-        c5: Its fourth stage's output.
+        positions: :func:`project_positions` of its pool. Only they can pass a gradient on.
+        c4: The output of its third stage.
+        c5: The output of its fourth stage.
         extents: The share of the padded width and height that each image covers, (B, 2).
     """
 

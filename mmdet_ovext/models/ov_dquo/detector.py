@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ...ops import use_fast_deformable_attention
 from ..clip import ResNetRegions
-from ..samples import prompted_names, store_answers
+from ..samples import prompted_names, shared_names, store_answers
 from .conditioning import cosine_boost, near_unknown
 from .denoising import DenoisingQueries
 from .scoring import cosine, select_detections
@@ -88,9 +88,7 @@ class OVDQUO(DINO):
         use_fast_deformable_attention(self)
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict[str, Tensor]:
-        names = prompted_names(batch_data_samples[0])
-        if any(sample.text != batch_data_samples[0].text for sample in batch_data_samples):
-            raise ValueError('all images of a training batch must have the same classes in `text`')
+        names = shared_names(batch_data_samples)
         text = self.backbone.text([*names, self.wildcard])  # (C + 1, D)
         wildcard_label = len(names)
         targets = collate_targets(batch_data_samples, wildcard_label)

@@ -12,7 +12,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ..clip.regions import ResNetRegions, project_positions
-from ..samples import prompted_names, store_answers
+from ..samples import prompted_names, shared_names, store_answers
 from .scoring import LOGIT_SCALE, cosine
 from .targets import Targets, collate_targets
 
@@ -47,7 +47,7 @@ class RegionPromptLearner(BaseDetector):
         self, batch_inputs: Tensor, batch_data_samples: SampleList
     ) -> tuple[Tensor, Targets]:
         """Return the class logits of the true boxes, (B, G, C), and those boxes."""
-        text = self.backbone.text(prompted_names(batch_data_samples[0]))
+        text = self.backbone.text(shared_names(batch_data_samples))
         targets = collate_targets(batch_data_samples, len(text))
         regions = self.extract_feat(batch_inputs, batch_data_samples)
         embeddings = regions.from_c5(bbox_cxcywh_to_xyxy(targets.boxes))

@@ -84,3 +84,10 @@ def test_another_file_is_refused(tiny_clip, tmp_path, state):
     torch.save(state, tmp_path / 'other.pth')
     with pytest.raises(ValueError, match=r'other.pth is no region prompt.*\(10, 256\)'):
         CLIPResNet(tiny_clip, region_prompt=str(tmp_path / 'other.pth'))
+
+
+def test_a_batch_with_two_class_lists_is_refused(learner):
+    (image, [first]), (_, [second]) = batch([0]), batch([0])
+    second.set_metainfo(dict(text=NAMES[::-1]))
+    with pytest.raises(ValueError, match='must have the same classes'):
+        learner.loss(image.repeat(2, 1, 1, 1), [first, second])
