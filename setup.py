@@ -32,7 +32,7 @@ setup(
     description='Trustworthy open-vocabulary detection for MMDetection',
     license='Apache-2.0',
     python_requires='>=3.10,<3.14',  # mmengine calls pkgutil.find_loader, which 3.14 removed
-    packages=[*find_packages(include=['mmdet_ovext*']), 'ovext'],
+    packages=[*find_packages(include=['mmdet_ovext*']), 'ovext', 'ovext.commands'],
     package_dir={'ovext': 'tools/ovext'},
     entry_points={'console_scripts': ['ovext = ovext.cli:main']},
     cmdclass={'build_py': BuildWithResources},
