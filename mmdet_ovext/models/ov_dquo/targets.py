@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import torch
 from mmdet.structures import SampleList
-from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps, bbox_xyxy_to_cxcywh
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_xyxy_to_cxcywh
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+AREA_EPS = 1e-6
 
 
 class Targets(NamedTuple):
@@ -47,5 +49,24 @@ def _pad(rows: tuple[Tensor, ...]) -> Tensor:
 
 
 def overlaps(a: Tensor, b: Tensor, *, mode: str = 'iou', aligned: bool = False) -> Tensor:
-    """mmdet's ``bbox_overlaps`` for cxcywh fractions, whose areas can be under its default eps."""
-    return bbox_overlaps(bbox_cxcywh_to_xyxy(a), bbox_cxcywh_to_xyxy(b), mode, aligned, eps=1e-12)
+    """The IoU or GIoU of cxcywh fractions: (..., N, M), or (..., N) for ``aligned`` pairs.
+
+    As in the release, ``AREA_EPS`` is added to the denominators, where mmdet's ``bbox_overlaps``
+    takes it as their floor. That lowers the IoU of a small box by a visible amount.
+    """
+    a, b = bbox_cxcywh_to_xyxy(a), bbox_cxcywh_to_xyxy(b)
+    if not aligned:
+        a, b = a[..., :, None, :], b[..., None, :, :]
+    lower, upper = torch.minimum(a, b), torch.maximum(a, b)
+    shared = _area(upper[..., :2], lower[..., 2:])
+    union = _area(a[..., :2], a[..., 2:]) + _area(b[..., :2], b[..., 2:]) - shared
+    iou = shared / (union + AREA_EPS)
+    if mode == 'iou':
+        return iou
+    hull = _area(lower[..., :2], upper[..., 2:])
+    return iou - (hull - union) / (hull + AREA_EPS)
+
+
+def _area(top_left: Tensor, bottom_right: Tensor) -> Tensor:
+    width, height = (bottom_right - top_left).clamp(min=0).unbind(dim=-1)
+    return width * height
