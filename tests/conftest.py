@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -24,10 +25,23 @@ def shared():
     return data
 
 
-def _free_port():
-    with socket.socket() as probe:
-        probe.bind(('127.0.0.1', 0))
-        return probe.getsockname()[1]
+@contextmanager
+def _reserved_port():
+    """A port that the kernel gives to nobody else, but on which a launcher can still listen.
+
+    One that is merely found free can be taken in the seconds that the launcher needs to start.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(('127.0.0.1', 0))
+        yield holder.getsockname()[1]
+
+
+@pytest.fixture
+def port():
+    """A port for several launchers to meet on."""
+    with _reserved_port() as number:
+        yield number
 
 
 @pytest.fixture(scope='session')
@@ -44,20 +58,23 @@ def run_tool(tmp_path_factory):
         variables = {
             'PYTHON': sys.executable,
             'MASTER_ADDR': '127.0.0.1',
-            'PORT': _free_port(),
             'GLOO_SOCKET_IFNAME': socket.if_indextoname(1),  # the loopback interface
             'CUDA_VISIBLE_DEVICES': '',
             'OMP_NUM_THREADS': 1,
             **(env or {}),
         }
-        with subprocess.Popen(
-            [str(part) for part in command],
-            cwd=cwd or tmp_path_factory.mktemp('cwd'),
-            env={**os.environ, **{name: str(value) for name, value in variables.items()}},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        ) as process:
+        variables = {name: str(value) for name, value in variables.items()}
+        with (
+            _reserved_port() as port,
+            subprocess.Popen(
+                [str(part) for part in command],
+                cwd=cwd or tmp_path_factory.mktemp('cwd'),
+                env={**os.environ, 'PORT': str(port), **variables},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            ) as process,
+        ):
             try:
                 output, _ = process.communicate(timeout=timeout)
             finally:
