@@ -1,7 +1,8 @@
-"""Base/novel splits, probing sets and pipeline steps."""
+"""Base/novel splits, probing sets, image sampling and pipeline steps."""
 
 from .base_novel import BaseNovelDataset
 from .probing import ProbingDataset
+from .repeat_factor import RepeatFactorSampler
 from .transforms import CheckImageSize, PackOVInputs, SinkPromptTransform
 
 __all__ = [
@@ -9,5 +10,6 @@ __all__ = [
     'CheckImageSize',
     'PackOVInputs',
     'ProbingDataset',
+    'RepeatFactorSampler',
     'SinkPromptTransform',
 ]

@@ -1,13 +1,14 @@
-"""A COCO-format data set split into base classes, which train, and novel ones, which do not."""
+"""COCO or LVIS data, split into base classes, which train, and novel ones, which do not."""
 
 import os.path as osp
+import reprlib
 from collections import defaultdict
 from typing import Any
 
 from mmdet.datasets import CocoDataset
 from mmdet.registry import DATASETS
 
-from ..formats import read_annotations, read_pseudo_labels, select_classes
+from ..formats import read_annotations, read_pseudo_labels, select_classes, split_classes
 from ..prompts import class_names
 from .transforms.unknown_boxes import unknown_label
 
@@ -21,6 +22,8 @@ class BaseNovelDataset(CocoDataset):
 
     Args:
         novel_classes: Names from the file that are held out.
+        novel_where: Also hold out the categories that have these fields: ``dict(frequency='r')``
+            for LVIS's rare classes, ``dict(split='novel')`` in the files of ``ovext split``.
         base_classes: The names to train on; by default all the others.
         pseudo_file: Unknown boxes in OV-DQUO's format, relative to ``data_root``.
         filter_cfg: ``filter_empty_gt`` leaves out images with no box, in ``test_mode`` too.
@@ -33,6 +36,7 @@ class BaseNovelDataset(CocoDataset):
         self,
         *,
         novel_classes: tuple[str, ...] = (),
+        novel_where: dict | None = None,
         base_classes: tuple[str, ...] | None = None,
         pseudo_file: str | None = None,
         **kwargs: Any,
@@ -40,6 +44,7 @@ class BaseNovelDataset(CocoDataset):
         if 'classes' in (kwargs.get('metainfo') or {}):
             raise ValueError('BaseNovelDataset takes base_classes and novel_classes, not classes')
         self.novel_classes = class_names(novel_classes) if novel_classes else ()
+        self.novel_where = novel_where
         self.base_classes = None if base_classes is None else class_names(base_classes)
         self.pseudo_file = pseudo_file
         super().__init__(**{**kwargs, 'return_classes': True})
@@ -67,27 +72,32 @@ class BaseNovelDataset(CocoDataset):
 
     def _split(self, dataset: dict) -> dict:
         """Keep the classes of this mode, ordered by id, and name them in the metainfo."""
-        ordered = sorted(dataset['categories'], key=lambda category: category['id'])
-        names = [category['name'] for category in ordered]
         base, novel = self.base_classes, self.novel_classes
-        if base is None:
-            base = tuple(name for name in names if name not in novel)
-        elif not self.test_mode and set(base).isdisjoint(novel):
+        if not self.test_mode and base is not None and set(base).isdisjoint(novel):
             novel = ()  # a training file need not know them
-        select_classes(dataset, [*base, *novel], self.ann_file)  # a misspelt name would leak
+        base, novel = split_classes(
+            dataset,
+            self.ann_file,
+            base_classes=base,
+            novel_classes=novel,
+            novel_where=self.novel_where,
+        )
         if not self.test_mode:
             novel = ()
-        classes = tuple(name for name in names if name in base or name in novel)
+        ordered = sorted(dataset['categories'], key=lambda category: category['id'])
+        used = {*base, *novel}
+        classes = tuple(category['name'] for category in ordered if category['name'] in used)
         if not classes:
             raise ValueError(f'{self.ann_file}: no base class is left to train on')
-        try:
-            class_names(classes)
-        except ValueError as error:
-            raise ValueError(f'{self.ann_file}: {error}') from None
         self._metainfo.update(
             classes=classes, base_classes=base, novel_classes=novel, ann_file=self.ann_file
         )
         return select_classes(dataset, classes, self.ann_file)
+
+    @property
+    def metainfo(self) -> dict:
+        """A shallow copy: mmdet asks once per image, and copying 1,203 names deeply is slow."""
+        return dict(self._metainfo)
 
     def filter_data(self) -> list[dict]:
         cfg = self.filter_cfg or {}
@@ -98,7 +108,8 @@ class BaseNovelDataset(CocoDataset):
             and min(item['height'], item['width']) >= cfg.get('min_size', 0)
         ]
         if not kept:
-            raise ValueError(f'{self.ann_file}: no image has a box of {self.metainfo["classes"]}')
+            classes = reprlib.repr(self.metainfo['classes'])
+            raise ValueError(f'{self.ann_file}: no image has a box of {classes}')
         return kept
 
     def get_cat_ids(self, idx: int) -> list[int]:

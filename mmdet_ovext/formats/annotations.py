@@ -93,6 +93,17 @@ def select_classes(dataset: dict, names: Sequence[str], path: FilePath) -> dict:
     return {**dataset, 'categories': categories, 'annotations': annotations}
 
 
+def restrict_classes(dataset: dict, names: Sequence[str], path: FilePath) -> dict:
+    """Like :func:`select_classes`, but valid as a file: LVIS's images forget the others too."""
+    selected = select_classes(dataset, names, path)
+    kept = {category['id'] for category in selected['categories']}
+    images = [
+        image | {key: [c for c in image[key] if c in kept] for key in _LVIS_KEYS if key in image}
+        for image in dataset['images']
+    ]
+    return {**selected, 'images': images}
+
+
 def _unique(records: list[dict], key: str, where: str) -> dict:
     """Map the values under ``key``, of the records that have one, to their index."""
     first: dict = {}

@@ -76,6 +76,29 @@ def test_a_training_file_need_not_know_the_novel_classes_if_the_base_ones_are_na
     assert dataset.metainfo['classes'] == ('ant',)
 
 
+def test_lvis_as_distributed_has_its_rare_classes_held_out(build, tmp_path):
+    dataset = json.loads((tmp_path / 'boxes.json').read_text())
+    for category, frequency in zip(dataset['categories'], 'crf', strict=True):
+        category['frequency'] = frequency
+    for image in dataset['images']:
+        del image['file_name']
+        image.update(coco_url='http://example.org/val2017/a.png')
+        image.update(neg_category_ids=[], not_exhaustive_category_ids=[5])
+    for box in dataset['annotations']:
+        del box['iscrowd']
+    (tmp_path / 'boxes.json').write_text(json.dumps(dataset))
+    options = dict(novel_classes=(), novel_where=dict(frequency='r'), pseudo_file=None)
+
+    item = build(**options).get_data_info(0)
+    assert item['img_path'] == str(tmp_path / 'val2017/a.png')
+    assert (item['text'], [box['bbox_label'] for box in item['instances']]) == (
+        ('zebra', 'ant'),
+        [0, 1],
+    )
+    meta = build(**options, test_mode=True).metainfo
+    assert (meta['classes'], meta['novel_classes']) == (('zebra', 'bus', 'ant'), ('bus',))
+
+
 def test_weights_stay_with_their_boxes_through_crops_and_mosaics(build, tmp_path):
     # Each unknown box is a patch whose brightness is its weight.
     pixels, unknown = np.zeros((60, 80, 3), np.uint8), []
@@ -108,6 +131,7 @@ def test_weights_stay_with_their_boxes_through_crops_and_mosaics(build, tmp_path
         (dict(novel_classes='buss'), "boxes.json: unknown class 'buss'"),
         (dict(base_classes=('ant', 'bus')), 'boxes.json: a class is asked for twice'),
         (dict(novel_classes=('ant', 'bus', 'zebra')), 'boxes.json: no base class'),
+        (dict(novel_where=dict(frequency='r')), "boxes.json: .* 'zebra' has no 'frequency'"),
         (dict(filter_cfg=dict(min_size=99)), 'boxes.json: no image has a box'),
         (dict(metainfo=dict(classes=('ant',))), 'not classes'),
         (dict(pseudo_file='gone.json'), 'gone.json: no such file'),

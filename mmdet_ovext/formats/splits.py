@@ -1,0 +1,52 @@
+"""Which classes of an annotation file are base classes, and which are novel."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..prompts import class_names
+from .annotations import select_classes
+from .records import FilePath
+
+
+def split_classes(
+    dataset: dict,
+    path: FilePath,
+    *,
+    base_classes: Sequence[str] | None = None,
+    novel_classes: Sequence[str] = (),
+    novel_where: Mapping[str, Any] | None = None,
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the base names and the novel names of the data set of ``path``.
+
+    Args:
+        dataset: As ``read_annotations`` gives it.
+        path: Its file, for error messages.
+        base_classes: By default all that are not novel. Classes in neither list are not used.
+        novel_classes: Names that are held out.
+        novel_where: Also hold out the categories with these fields, such as LVIS's
+            ``dict(frequency='r')``.
+
+    Raises:
+        ValueError: A name or a field is not in the file, which would let a novel class through,
+            or the text encoder could not tell two names apart.
+    """
+    categories = sorted(dataset['categories'], key=lambda category: category['id'])
+    novel = tuple(novel_classes)
+    if novel_where:
+        for category in categories:
+            if missing := [key for key in novel_where if key not in category]:
+                raise ValueError(
+                    f'{path}: the category {category["name"]!r} has no {missing[0]!r}, so '
+                    f'novel_where={dict(novel_where)} cannot tell whether it is novel'
+                )
+            marked = all(category[key] == value for key, value in novel_where.items())
+            if marked and category['name'] not in novel:
+                novel += (category['name'],)
+    if base_classes is None:
+        base_classes = [c['name'] for c in categories if c['name'] not in novel]
+    select_classes(dataset, [*base_classes, *novel], path)
+    try:
+        class_names([*base_classes, *novel])
+    except ValueError as error:
+        raise ValueError(f'{path}: {error}') from None
+    return tuple(base_classes), novel
