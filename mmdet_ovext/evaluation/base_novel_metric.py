@@ -1,4 +1,4 @@
-"""COCO box AP, split into the classes seen in training and those that were not."""
+"""COCO or LVIS box AP, split into the classes seen in training and those that were not."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from mmdet.registry import METRICS
 from mmengine.logging import print_log
 from terminaltables import AsciiTable
 
-from ..formats import select_classes
+from ..formats import Answer, select_classes
 from .answer_metric import AnswerMetric
 from .average_precision import mean_ap, precision_curves
 from .background_fp import format_ap
@@ -23,8 +23,11 @@ class BaseNovelMetric(AnswerMetric):
     its place in the file, scores only the images that were tested, returns its keys when there are
     no detections too, and does not round. A group of classes with no object gets -1.
 
+    An LVIS file is scored by LVIS's rules, and adds the AP of its rare, common and frequent
+    classes as ``bbox_APr``, ``bbox_APc`` and ``bbox_APf``.
+
     Args:
-        ann_file: COCO annotations, by default the dataset's.
+        ann_file: COCO or LVIS annotations, by default the dataset's.
         **kwargs: Options of mmengine's ``BaseMetric``.
     """
 
@@ -32,19 +35,30 @@ class BaseNovelMetric(AnswerMetric):
 
     def read_truth(self, ann_file: str) -> None:
         super().read_truth(ann_file)
-        if self.truth.is_lvis:
-            raise ValueError(
-                f'{ann_file}: LVIS does not label every class in every image; use LVISMetric'
-            )
+        self._absent = {
+            image['id']: set(image.get('neg_category_ids', ()))
+            for image in self.annotations['images']
+        }
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         """Keep one record per image."""
         if not self.results:  # the start of a run, by when the dataset's metainfo is known
             self._category_ids = self._find_categories('classes')
         for sample in data_samples:
+            if self.truth.is_lvis:  # its limit is on an image's boxes, where COCO's is per class
+                found = sample['pred_instances']
+                best = found['scores'].argsort(descending=True, stable=True)[: self.truth.max_boxes]
+                found = {key: found[key][best] for key in ('bboxes', 'scores', 'labels')}
+                sample = dict(sample, pred_instances=found)
             answers = self.sample_answers(sample, self._category_ids)
-            answers = [a for a in answers if len(a.scores) or self.truth.is_positive(a)]
-            self.results.append((sample['img_id'], answers))
+            self.results.append((sample['img_id'], list(filter(self._counts, answers))))
+
+    def _counts(self, answer: Answer) -> bool:
+        """Tell whether an answer bears on AP. LVIS vouches for only some absent classes."""
+        if self.truth.is_positive(answer):
+            return True
+        absent = not self.truth.is_lvis or answer.category_id in self._absent[answer.image_id]
+        return absent and len(answer.scores) > 0
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         """Return AP and AP50 of the base, the novel and all classes, and log them per class."""
@@ -62,6 +76,11 @@ class BaseNovelMetric(AnswerMetric):
             splits.update(dict.fromkeys(category_ids, split))
         category_ids = self._find_categories('classes')
         metrics['bbox_mAP'], metrics['bbox_mAP_50'] = score(category_ids)
+        if self.truth.is_lvis:
+            frequency = {c['id']: c.get('frequency') for c in self.annotations['categories']}
+            for group in 'rcf':
+                members = [c for c in category_ids if frequency[c] == group]
+                metrics[f'bbox_AP{group}'], _ = score(members)
 
         rows: list[list] = [['class', 'split', 'objects', 'AP', 'AP50']]
         for name, c in zip(self.dataset_meta['classes'], category_ids, strict=True):
