@@ -14,7 +14,7 @@ model = dict(
     num_queries=100,
     anchor_sizes=(0.2, 0.5),
     # The photos and their mirror images are all that CLIP ever sees, so its maps are kept.
-    backbone=dict(out_indices=(2, 3), templates='simple', cache_gb=8),
+    backbone=dict(out_indices=(2, 3), templates='simple', cache_gb=13),
     neck=dict(in_channels=[1024, 2048], out_channels=width, num_outs=2),
     positional_encoding=dict(num_feats=width // 2),
     encoder=dict(num_layers=2, layer_cfg=dict(self_attn_cfg=attention, ffn_cfg=ffn)),
@@ -28,7 +28,7 @@ model = dict(
     ),
     roqis=dict(num_candidates=130),
     denoising=dict(num_classes=15, num_positives=12),
-    bbox_head=dict(embed_dims=width, encoder_repeats=4, score_from='c5'),
+    bbox_head=dict(embed_dims=width, encoder_repeats=4, score_from='coarse'),
     test_cfg=dict(score_thr=0.0),
 )
 

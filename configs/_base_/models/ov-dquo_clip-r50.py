@@ -45,7 +45,7 @@ model = dict(
     ),
     roqis=dict(type='RoQIsSelector', num_candidates=3000, alpha=0.45),
     denoising=dict(type='DenoisingTextQueryGenerator', num_classes=48, num_positives=100),
-    bbox_head=dict(type='WildcardMatchingHead', embed_dims=256, score_from='c4', none_rank=5),
+    bbox_head=dict(type='WildcardMatchingHead', embed_dims=256, score_from='fine', none_rank=5),
     train_cfg=dict(assigner=dict(type='ConditionalAssigner')),
     test_cfg=dict(score_thr=0.001, nms_iou_thr=0.5, max_per_img=100, clip_boxes=True),
 )

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
@@ -57,6 +57,25 @@ class TensorCache:
             for key, tensors in entries.items():
                 with atomic_write(self.folder / f'{key}.safetensors') as file:
                     file.write(save({name: x.contiguous() for name, x in tensors.items()}))
+
+    def rows(
+        self, compute: Callable[[Tensor], dict[str, Tensor]], batch: Tensor, keys: list[str]
+    ) -> dict[str, Tensor]:
+        """Return ``compute(batch)`` rounded to fp16, running only the rows that are not stored."""
+        entries = {key: entry for key in keys if (entry := self.get(key))}
+        with torch.autocast(batch.device.type, enabled=False):  # the result is kept
+            new = {
+                key: {name: x[0].half().cpu() for name, x in compute(row[None]).items()}
+                for key, row in zip(keys, batch, strict=True)
+                if key not in entries
+            }
+        if new:
+            self.put(new)
+            entries.update(new)
+        return {
+            name: torch.stack([entries[key][name].to(batch) for key in keys])
+            for name in entries[keys[0]]
+        }
 
     def _size(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob('*.safetensors'))

@@ -3,8 +3,7 @@
 R regions, N = H x W cells of a map, S x S bins of the attention pool, M heads of width E.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +11,20 @@ from torch import Tensor
 from torchvision.ops import roi_align
 
 REGIONS_PER_BATCH = 256
+
+
+class Regions(Protocol):
+    """Embeds boxes of a batch of images whose feature maps are known.
+
+    Boxes are xyxy as fractions of the unpadded image, (B, R, 4). Embeddings are fp32 unit
+    vectors, (B, R, D).
+    """
+
+    def coarse(self, boxes: Tensor) -> Tensor:
+        """Embed thousands of boxes cheaply."""
+
+    def fine(self, boxes: Tensor) -> Tensor:
+        """Embed boxes as well as this backbone can."""
 
 
 def roi_align_weights(boxes: Tensor, height: int, width: int, bins: int) -> Tensor:
@@ -35,14 +48,21 @@ def project_positions(pool: Any, table: Tensor) -> list[Tensor]:
     return [(rows @ p.weight.T).unflatten(-1, (pool.num_heads, -1)) for p, rows in parts]
 
 
-def attention_pool(pool: Any, maps: Tensor) -> Tensor:
+@torch.no_grad()
+def project_cells(pool: Any, c5: Tensor) -> dict[str, Tensor]:
+    """Turn a map into the pool's ``q``, ``k`` and ``v``, each (B, N, width), less positions."""
+    cells = c5.flatten(2).mT
+    return {name: getattr(pool, f'{name}_proj')(cells) for name in 'qkv'}
+
+
+def attention_pool(pool: Any, table: Tensor, maps: Tensor) -> Tensor:
     """Compute what ``pool`` does for (R, width, S, S) maps, without projecting each token.
 
     Only the mean token asks, so the key matrix is folded into its query and the value matrix is
     applied after the averaging. The key bias shifts all logits alike, and drops out.
     """
     cells = maps.flatten(2).mT
-    tokens = torch.cat([cells.mean(dim=1, keepdim=True), cells], dim=1) + pool.positional_embedding
+    tokens = torch.cat([cells.mean(dim=1, keepdim=True), cells], dim=1) + table
     keys, values = (p.weight.unflatten(0, (pool.num_heads, -1)) for p in (pool.k_proj, pool.v_proj))
     query = pool.q_proj(tokens[:, 0]).unflatten(-1, keys.shape[:2]) * keys.size(1) ** -0.5
     attention = (torch.einsum('rme,mew->rmw', query, keys) @ tokens.mT).softmax(dim=-1)
@@ -51,31 +71,32 @@ def attention_pool(pool: Any, maps: Tensor) -> Tensor:
 
 
 class ResNetRegions:
-    """Embeds boxes of a batch of images whose feature maps are known.
-
-    Boxes are xyxy as fractions of the unpadded image, (B, R, 4). Embeddings are fp32 unit
-    vectors, (B, R, D).
+    """The :class:`Regions` of a ResNet.
 
     Args:
         visual: open_clip's ``ModifiedResNet``.
-        positions: :func:`project_positions` of its pool. Only they can pass a gradient on.
+        table: The positions for its pool. Only they can get a gradient, through ``coarse``.
         c4: The output of its third stage.
         c5: The output of its fourth stage.
+        cells: :func:`project_cells` of that.
         extents: The share of the padded width and height that each image covers, (B, 2).
     """
 
-    @torch.no_grad()
     def __init__(
-        self, visual: Any, positions: Sequence[Tensor], c4: Tensor, c5: Tensor, extents: Tensor
+        self,
+        visual: Any,
+        table: Tensor,
+        c4: Tensor,
+        c5: Tensor,
+        cells: dict[str, Tensor],
+        extents: Tensor,
     ) -> None:
-        self.layer4, self.pool = visual.layer4, visual.attnpool
-        self.positions = positions
-        self.c4, self.c5, self.extents = c4, c5, extents
-        self.bins = round((len(self.pool.positional_embedding) - 1) ** 0.5)
-        cells = c5.flatten(2).mT  # (B, N, width)
-        self.projected = [p(cells) for p in (self.pool.q_proj, self.pool.k_proj, self.pool.v_proj)]
+        self.layer4, self.pool, self.table = visual.layer4, visual.attnpool, table
+        self.positions = project_positions(self.pool, table)
+        self.c4, self.c5, self.cells, self.extents = c4, c5, cells, extents
+        self.bins = round((len(table) - 1) ** 0.5)
 
-    def from_c5(self, boxes: Tensor) -> Tensor:
+    def coarse(self, boxes: Tensor) -> Tensor:
         """Attention-pool each box's part of C5: cheap, since no convolution runs per box."""
         pooled = [
             torch.cat([self._attend(image, part) for part in rois.split(REGIONS_PER_BATCH)])
@@ -84,15 +105,18 @@ class ResNetRegions:
         return F.normalize(self.pool.c_proj(torch.stack(pooled)).float(), dim=-1)
 
     @torch.no_grad()
-    def from_c4(self, boxes: Tensor) -> Tensor:
+    def fine(self, boxes: Tensor) -> Tensor:
         """Run each box's part of C4 through the last stage and the pool, as if it were an image."""
         size = 2 * self.bins
         pooled = [
-            attention_pool(self.pool, self.layer4(roi_align(c4[None], [part], size, aligned=True)))
+            self._pool(self.layer4(roi_align(c4[None], [part], size, aligned=True)))
             for c4, rois in zip(self.c4.float(), self._to_cells(boxes, self.c4), strict=True)
             for part in rois.split(REGIONS_PER_BATCH // 8)
         ]
         return F.normalize(torch.cat(pooled).float(), dim=-1).unflatten(0, boxes.shape[:2])
+
+    def _pool(self, maps: Tensor) -> Tensor:
+        return attention_pool(self.pool, self.table, maps)
 
     def _to_cells(self, boxes: Tensor, feature: Tensor) -> Tensor:
         """Scale by the count of unpadded cells, not by a stride, as OV-DQUO's release does."""
@@ -108,7 +132,7 @@ class ResNetRegions:
         spread back over the map: the same sums in an order that touches far less memory.
         """
         heads = self.pool.num_heads
-        q, k, v = (x[image].unflatten(-1, (heads, -1)) for x in self.projected)  # (N, M, E)
+        q, k, v = (self.cells[x][image].unflatten(-1, (heads, -1)) for x in 'qkv')  # (N, M, E)
         height, width = self.c5.shape[2:]
         q_pos, k_pos, v_pos = self.positions
         weights = roi_align_weights(rois, height, width, self.bins)  # (R, S * S, N)

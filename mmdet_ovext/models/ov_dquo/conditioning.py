@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -21,3 +22,20 @@ def near_unknown(boxes: Tensor, targets: Targets, iou_thr: float) -> Tensor:
 def cosine_boost(names: Sequence[str], factors: Mapping[str, float]) -> Tensor:
     """What to add to the cosines, (C,), to multiply some classes' softmax odds by a factor."""
     return torch.tensor([math.log(factors.get(name, 1)) / LOGIT_SCALE for name in names])
+
+
+def sample_classes(
+    names: Sequence[str], targets: Targets, count: int
+) -> tuple[tuple[str, ...], Targets]:
+    """Keep a batch's own classes and fill up to ``count`` with others, drawn uniformly.
+
+    A batch with more classes than that keeps them all. Labels, the wildcard's too, are renumbered.
+    """
+    kept = torch.zeros(len(names) + 1, dtype=torch.bool, device=targets.labels.device)
+    kept[targets.labels[targets.valid]] = True
+    kept[-1] = True  # the wildcard
+    absent = torch.where(~kept)[0]
+    missing = max(0, count + 1 - int(kept.sum()))
+    kept[absent[torch.randperm(len(absent))[:missing]]] = True
+    labels = (kept.cumsum(dim=0) - 1)[targets.labels] * targets.valid
+    return tuple(compress(names, kept.tolist())), targets._replace(labels=labels)

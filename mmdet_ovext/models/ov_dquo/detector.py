@@ -14,10 +14,11 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ...ops import use_fast_deformable_attention
-from ..clip import ResNetRegions
+from ..clip.regions import Regions
 from ..samples import prompted_names, shared_names, store_answers
-from .conditioning import cosine_boost, near_unknown
+from .conditioning import cosine_boost, near_unknown, sample_classes
 from .denoising import DenoisingQueries
+from .region_prompt import naming_loss
 from .scoring import cosine, select_detections
 from .targets import collate_targets
 
@@ -84,14 +85,16 @@ class OVDQUO(DINO):
         super()._init_layers()
         # mmdet encodes a box in 512 channels at any width, but sizes this layer for 256 only.
         self.decoder.ref_point_head = MLP(512, self.embed_dims, self.embed_dims, 2)
-        self.text_projection = MLP(self.backbone.net.output_dim, 128, self.embed_dims, 2)
+        self.text_projection = MLP(self.backbone.embed_dims, 128, self.embed_dims, 2)
         use_fast_deformable_attention(self)
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict[str, Tensor]:
         names = shared_names(batch_data_samples)
+        targets = collate_targets(batch_data_samples, len(names))
+        if count := self.train_cfg.get('num_sampled_classes'):
+            names, targets = sample_classes(names, targets, count)
         text = self.backbone.text([*names, self.wildcard])  # (C + 1, D)
         wildcard_label = len(names)
-        targets = collate_targets(batch_data_samples, wildcard_label)
 
         image_sizes = [sample.img_shape for sample in batch_data_samples]
         encoded, regions = self.encode(batch_inputs, image_sizes)
@@ -100,11 +103,15 @@ class OVDQUO(DINO):
         unknown = near_unknown(proposals.boxes.detach(), targets, self.wildcard_iou_thr)
         labels = labels.masked_fill(unknown, wildcard_label)
 
+        losses = {}
+        if any(parameter.requires_grad for parameter in self.backbone.parameters()):
+            losses['loss_prompt'] = naming_loss(regions, text[:wildcard_label], targets)
+
         text = self.text_projection(text)
         denoising = self.denoising(targets, text, wildcard_label) if self.denoising else None
         text = text.expand(len(labels), -1, -1)
         decoded, labels = self.decode(encoded, proposals.boxes.detach(), labels, text, denoising)
-        return self.bbox_head.loss(
+        return losses | self.bbox_head.loss(
             *decoded,
             proposal_logits=proposals.logits,
             proposal_boxes=proposals.boxes,
@@ -115,7 +122,7 @@ class OVDQUO(DINO):
 
     def encode(
         self, images: Tensor, image_sizes: Sequence[Sequence[int]]
-    ) -> tuple[dict[str, Any], ResNetRegions]:
+    ) -> tuple[dict[str, Any], Regions]:
         """Run backbone, neck and encoder, none of which sees the text."""
         maps, regions = self.backbone(images, image_sizes)
         shapes = [
@@ -128,7 +135,7 @@ class OVDQUO(DINO):
         encoder_inputs, encoded = self.pre_transformer(levels, shapes)
         return dict(encoded, memory=self.forward_encoder(**encoder_inputs)['memory']), regions
 
-    def propose(self, encoded: dict[str, Any], regions: ResNetRegions) -> Proposals:
+    def propose(self, encoded: dict[str, Any], regions: Regions) -> Proposals:
         """Return the encoder's best boxes by objectness, with their CLIP embeddings."""
         shapes = encoded['spatial_shapes']
         memory, anchors = self.gen_encoder_output_proposals(
@@ -140,7 +147,9 @@ class OVDQUO(DINO):
         count = min(self.num_candidates, memory.size(1))
         logits, tokens = self.bbox_head.objectness(memory).topk(count, dim=1)
         boxes = self.bbox_head.propose(_pick(memory, tokens), _pick(anchors, tokens))
-        return Proposals(logits, boxes, regions.from_c5(bbox_cxcywh_to_xyxy(boxes.detach())))
+        with torch.no_grad():
+            embeddings = regions.coarse(bbox_cxcywh_to_xyxy(boxes))
+        return Proposals(logits, boxes, embeddings)
 
     def select(self, candidates: Proposals, text: Tensor) -> Proposals:
         """Keep ``num_queries`` proposals for the classes in ``text``, (C, D) or (B, C, D)."""
@@ -208,7 +217,7 @@ class OVDQUO(DINO):
     def _answer_prompts(
         self,
         encoded: dict[str, Any],
-        regions: ResNetRegions,
+        regions: Regions,
         candidates: Proposals,
         names: Sequence[str],
         prompts: Tensor,

@@ -11,7 +11,7 @@ from mmdet.utils import reduce_mean
 from torch import Tensor, nn
 from torchvision.ops import sigmoid_focal_loss
 
-from ..clip import ResNetRegions
+from ..clip.regions import Regions
 from .denoising import DenoisingQueries
 from .losses import box_losses, match_loss
 from .scoring import class_probabilities, cosine, none_cosine
@@ -33,8 +33,8 @@ class WildcardMatchingHead(DeformableDETRHead):
         denoising_weight: Of the denoising loss; beta in equation 14.
         weight_power: An unknown box's loss is weighted by its foreground probability to this power.
         encoder_repeats: How many proposals each box is matched to in the encoder's loss.
-        score_from: ``'c4'`` runs CLIP's last stage on each final box, as the release does;
-            ``'c5'`` pools the finished map, which is hundreds of times cheaper.
+        score_from: On a ResNet, ``'fine'`` runs CLIP's last stage on each final box, as the
+            release does. ``'coarse'`` pools the finished map, which is hundreds of times cheaper.
         none_rank: Which cosine of the general vocabulary stands for "none of the above".
             ``None`` gives the release's logit of 0, with which every object becomes one of the
             classes asked for.
@@ -50,7 +50,7 @@ class WildcardMatchingHead(DeformableDETRHead):
         denoising_weight: float = 2.0,
         weight_power: float = 0.5,
         encoder_repeats: int = 1,
-        score_from: str = 'c4',
+        score_from: str = 'fine',
         none_rank: int | None = 5,
         num_pred_layer: int = 7,
         share_pred_layer: bool = False,
@@ -58,8 +58,8 @@ class WildcardMatchingHead(DeformableDETRHead):
         train_cfg: Any = None,
         test_cfg: Any = None,
     ) -> None:
-        if score_from not in ('c4', 'c5'):
-            raise ValueError(f"bbox_head.score_from must be 'c4' or 'c5', not {score_from!r}")
+        if score_from not in ('fine', 'coarse'):
+            raise ValueError(f"bbox_head.score_from must be 'fine' or 'coarse', not {score_from!r}")
         super().__init__(
             num_classes=1,
             embed_dims=embed_dims,
@@ -153,7 +153,7 @@ class WildcardMatchingHead(DeformableDETRHead):
         hidden_states: Tensor,
         references: list[Tensor],
         *,
-        regions: ResNetRegions,
+        regions: Regions,
         text: Tensor,
         general_text: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
@@ -171,7 +171,7 @@ class WildcardMatchingHead(DeformableDETRHead):
         """
         logits, boxes = (layers[-1] for layers in self(hidden_states, references))
         boxes = bbox_cxcywh_to_xyxy(boxes)
-        embed = regions.from_c4 if self.score_from == 'c4' else regions.from_c5
+        embed = regions.fine if self.score_from == 'fine' else regions.coarse
         embeddings = embed(boxes.view(1, -1, 4)).view(*logits.shape, -1)  # (P, Q, D)
         none = torch.zeros_like(logits)
         if self.none_rank and general_text is not None:

@@ -44,7 +44,7 @@ def test_c5_embeddings_equal_attention_over_resampled_keys_and_values(backbone, 
     v = v + pool.positional_embedding[1:] @ pool.v_proj.weight.T
     q, k, v = (x.unflatten(-1, (pool.num_heads, -1)).transpose(1, 2) for x in (q, k, v))
     expected = F.normalize(pool.c_proj(F.scaled_dot_product_attention(q, k, v).flatten(1)))
-    assert_close(regions.from_c5(boxes).flatten(0, 1), expected, atol=1e-4, rtol=1e-4)
+    assert_close(regions.coarse(boxes).flatten(0, 1), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_c4_embedding_of_the_whole_image_is_clips_image_embedding(backbone, oracle):
@@ -53,4 +53,4 @@ def test_c4_embedding_of_the_whole_image_is_clips_image_embedding(backbone, orac
     _, regions = backbone(images, [(96, 96)] * 2)
     boxes = torch.tensor([[0, 0, 0.5, 0.5]] * 40 + [[0, 0, 1, 1]]).expand(2, -1, -1)
     expected = oracle.encode_image(images, normalize=True)
-    assert_close(regions.from_c4(boxes)[:, -1], expected, atol=1e-5, rtol=1e-4)
+    assert_close(regions.fine(boxes)[:, -1], expected, atol=1e-5, rtol=1e-4)

@@ -20,7 +20,8 @@ def test_maps_equal_open_clips(backbone, oracle, images):
 
 
 def test_clip_is_hidden_from_checkpoints_and_optimisers_but_follows_conversions(backbone):
-    assert (backbone.state_dict(), list(backbone.parameters())) == ({}, [])
+    assert list(backbone.state_dict()) == ['region_prompt']
+    assert [p.requires_grad for p in backbone.parameters()] == [False]
     assert backbone.text(['cat']).dtype == torch.float32
     backbone.double()
     assert backbone.net.conv1.weight.dtype == backbone.text(['cat']).dtype == torch.float64
@@ -28,14 +29,18 @@ def test_clip_is_hidden_from_checkpoints_and_optimisers_but_follows_conversions(
 
 def test_cached_maps_are_the_rounded_maps_and_are_computed_once(tiny_clip, cache_folder, images):
     cached = CLIPResNet(tiny_clip, cache_gb=1)
-    exact, _ = cached.eval()(images, WHOLE)
+    boxes = torch.tensor([[[0.1, 0.2, 0.7, 0.9]]] * 2)
+    exact, regions = cached.eval()(images, WHOLE)
     assert not cache_folder.exists()  # testing neither rounds nor stores
 
-    first, _ = cached.train()(images, WHOLE)
+    first, rounded = cached.train()(images, WHOLE)
+    assert_close(rounded.coarse(boxes), regions.coarse(boxes), atol=1e-3, rtol=0)
     assert_close(first, exact, atol=1e-3, rtol=1e-3)
-    cached.net.stem = None  # would fail if it ran again
+    cached.net.stem = cached._cells = None  # would fail if they ran again
     with torch.autocast('cpu', dtype=torch.bfloat16):
-        again, _ = cached(images.flip(0), WHOLE)
+        again, regions = cached(images.flip(0), WHOLE)
+    assert torch.equal(regions.cells['v'].flip(0), rounded.cells['v'])
+    assert_close(cached.maps(images), first, atol=0, rtol=0)
     assert_close([x.flip(0) for x in again], first, atol=0, rtol=0)
 
 
@@ -44,6 +49,14 @@ def test_other_weights_do_not_read_the_cache(tiny_clip, cache_folder, images):
     changed = CLIPResNet(tiny_clip, cache_gb=1)
     changed.net.conv1.weight.mul_(2)
     assert_close(changed(images, WHOLE)[0], changed.eval()(images, WHOLE)[0], atol=1e-3, rtol=1e-3)
+
+
+def test_another_pool_does_not_read_the_cache(tiny_clip, cache_folder, images):
+    CLIPResNet(tiny_clip, cache_gb=1)(images, WHOLE)
+    changed = CLIPResNet(tiny_clip, cache_gb=1)
+    changed.net.attnpool.v_proj.weight.neg_()
+    cached, exact = (changed.train(mode)(images, WHOLE)[1].cells for mode in (True, False))
+    assert_close(cached, exact, atol=1e-2, rtol=1e-2)
 
 
 def test_a_damaged_full_or_unwritable_cache_changes_no_result(

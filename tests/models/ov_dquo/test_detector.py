@@ -104,7 +104,7 @@ def test_the_text_of_a_query_is_that_of_its_best_class(build):
     inputs, _ = batch(model, (image(), [], {}))
     _, regions = model.backbone(inputs, [(160, 192)])
     text = model.backbone.text(NAMES)
-    embeddings = regions.from_c5(bbox_cxcywh_to_xyxy(queries[0]['reference_points']))[0]
+    embeddings = regions.coarse(bbox_cxcywh_to_xyxy(queries[0]['reference_points']))[0]
     best = text[(embeddings @ text.T).argmax(dim=1)]
     assert_close(queries[0]['query'][0], model.query_embedding.weight + model.text_projection(best))
 
@@ -138,10 +138,35 @@ def test_roqis_is_on_in_training_and_testing(build):
 
 @pytest.mark.parametrize('objects', [[], [(BOX, 0, 1)], [(BOX, -1, 0)], [([5.0, 5, 5, 9], 0, 1)]])
 def test_every_parameter_gets_a_finite_gradient_whatever_the_boxes(build, objects):
-    model = build()
+    model = build(**{'backbone.learn_prompt': True})
     losses = model.loss(*batch(model, (image(), objects, {}), (image(1, (96, 128)), [], {})))
     sum(losses.values()).backward()
     assert [n for n, p in model.named_parameters() if not p.grad.isfinite().all()] == []
+
+
+def test_the_region_prompt_learns_from_naming_known_boxes_and_from_nothing_else(build):
+    model = build(**{'backbone.learn_prompt': True})
+    inputs, samples = batch(model, (image(), [(BOX, 1, 1), ([5.0, 5, 90, 90], -1, 1)], {}))
+    losses = model.loss(inputs, samples)
+    _, regions = model.backbone(inputs, [(160, 192)])
+    embedding = regions.coarse(torch.tensor([[BOX]]) / torch.tensor([192, 160] * 2))[0, 0]
+    logits = 100 * model.backbone.text(NAMES) @ embedding
+    assert_close(losses.pop('loss_prompt'), -logits.log_softmax(dim=0)[1], atol=1e-4, rtol=1e-4)
+    sum(losses.values()).backward()
+    assert model.backbone.region_prompt.grad is None
+    assert 'loss_prompt' not in build(**{'backbone.learn_prompt': False}).loss(inputs, samples)
+
+
+def test_sampling_classes_equals_training_on_the_sampled_names(build):
+    sampling, plain = build(**{'train_cfg.num_sampled_classes': 1}), build()
+    results = []
+    for model, label, names in ((sampling, 2, NAMES), (plain, 0, NAMES[2:])):
+        data = batch(
+            model, (image(), [(BOX, label, 1), ([5.0, 5, 90, 90], -1, 1)], {'text': names})
+        )
+        model.denoising.flip_prob = model.denoising.box_noise_scale = 0
+        results.append(model.loss(*data))
+    assert_close(*results)
 
 
 def test_a_training_step_under_autocast_is_close_to_fp32(build):

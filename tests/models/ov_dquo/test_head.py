@@ -14,6 +14,11 @@ KNOWN, UNKNOWN, NOWHERE = [0.2, 0.5, 0.2, 0.2], [0.7, 0.5, 0.2, 0.4], [0.5, 0.1,
 HALF_KNOWN, HALF_UNKNOWN = [0.2, 0.5, 0.2, 0.1], [0.7, 0.5, 0.2, 0.2]  # each at IoU 0.5
 
 
+def close(expected):
+    """Leaves room for the epsilon in the denominator of an IoU."""
+    return pytest.approx(expected, abs=1e-4)
+
+
 def make_head(**options):
     """A head whose logit is its one hidden channel, and whose boxes are their references."""
     assigner = ConfigDict(assigner=dict(type='mmdet.ConditionalAssigner'))
@@ -52,21 +57,21 @@ def test_losses_by_hand(targets):
     # At logit 0 each cross-entropy is ln 2. The weights: IoU, IoU x sqrt(0.25), and 0.75 x 0.5^2.
     match = 2 * LN2 * (0.5 + 0.25 + 0.1875) / 2
     expected = dict(loss_cls=match, loss_bbox=5 * 0.1, loss_iou=2 * 0.5)
-    assert values == pytest.approx({**expected, **{f'enc_{k}': v for k, v in expected.items()}})
+    assert values == close({**expected, **{f'enc_{k}': v for k, v in expected.items()}})
 
 
 def test_an_unknown_box_spares_its_query_the_background_loss_and_moves_no_box(targets):
     _, logit_grad, box_grad = losses(targets, [1, 2, 0])
     # The gradient is weight x (0.5 - target), with no term from the weight of the background.
-    assert logit_grad.tolist() == pytest.approx([0, 0, 0.1875 * 0.5], abs=1e-6)
+    assert logit_grad.tolist() == close([0, 0, 0.1875 * 0.5])
     assert box_grad[0].abs().sum(dim=1).bool().tolist() == [True, False, False]
 
 
 def test_without_the_wildcard_text_the_same_query_is_background(targets):
     values, logit_grad, _ = losses(targets, [1, 1, 0])
-    assert values['loss_cls'] == pytest.approx(2 * LN2 * (0.5 + 2 * 0.1875) / 2)
+    assert values['loss_cls'] == close(2 * LN2 * (0.5 + 2 * 0.1875) / 2)
     assert logit_grad[1] == pytest.approx(0.1875 * 0.5)
-    assert values['enc_loss_cls'] == pytest.approx(2 * LN2 * (0.5 + 0.25 + 0.1875) / 2)
+    assert values['enc_loss_cls'] == close(2 * LN2 * (0.5 + 0.25 + 0.1875) / 2)
 
 
 def test_denoising_loss_by_hand(targets):
@@ -81,8 +86,8 @@ def test_denoising_loss_by_hand(targets):
 
 @pytest.mark.parametrize(('none_rank', 'none'), [(None, 0), (2, 0.01)])
 def test_scores_by_hand(none_rank, none):
-    head = make_head(score_from='c5', none_rank=none_rank)
-    regions = SimpleNamespace(from_c5=lambda boxes: torch.ones(1, 1, 1))
+    head = make_head(score_from='coarse', none_rank=none_rank)
+    regions = SimpleNamespace(coarse=lambda boxes: torch.ones(1, 1, 1))
     boxes, scores = head.predict(
         torch.full((1, 1, 1, 1), math.log(3)),
         [torch.tensor([[KNOWN]])],

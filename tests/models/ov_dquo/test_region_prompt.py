@@ -36,7 +36,7 @@ def batch(labels):
 
 def logits_of(backbone):
     _, regions = backbone(batch([])[0], [(96, 96)])
-    return 100 * regions.from_c5(BOXES[None] / 96)[0] @ backbone.text(NAMES).T
+    return 100 * regions.coarse(BOXES[None] / 96)[0] @ backbone.text(NAMES).T
 
 
 @pytest.mark.parametrize('labels', [[], [-1], [1, 0, -1]])
@@ -44,21 +44,21 @@ def test_the_loss_is_the_cross_entropy_of_the_known_boxes(learner, labels):
     expected = torch.tensor(0.0)
     if len(labels) == 3:
         expected = F.cross_entropy(logits_of(learner.backbone)[:2], torch.tensor([1, 0]))
-    loss = learner.loss(*batch(labels))['loss_cls']
+    loss = learner.loss(*batch(labels))['loss_prompt']
     assert_close(loss, expected, atol=1e-4, rtol=1e-4)
     loss.backward()
-    assert learner.get_parameter(KEY).grad.any() == (len(labels) == 3)
+    assert learner.backbone.region_prompt.grad.any() == (len(labels) == 3)
 
 
 def test_a_checkpoint_is_a_prompt_that_names_the_boxes_as_learned(learner, tiny_clip, tmp_path):
+    assert logits_of(learner.backbone)[:2].argmax(dim=1).tolist() != [1, 0]
     optimizer = torch.optim.Adam(learner.parameters(), 0.05)
     for _ in range(150):
         optimizer.zero_grad()
-        learner.loss(*batch([1, 0]))['loss_cls'].backward()
+        learner.loss(*batch([1, 0]))['loss_prompt'].backward()
         optimizer.step()
     torch.save({'state_dict': learner.state_dict()}, tmp_path / 'prompt.pth')
     prompted = CLIPResNet(tiny_clip, templates='a {}', region_prompt=str(tmp_path / 'prompt.pth'))
-    assert logits_of(learner.backbone)[:2].argmax(dim=1).tolist() != [1, 0]
     assert logits_of(prompted)[:2].argmax(dim=1).tolist() == [1, 0]
 
     with torch.no_grad():
@@ -75,7 +75,7 @@ def test_a_file_in_coras_layout_also_prompts_the_pool_behind_c4(tiny_clip, tmp_p
     torch.save({KEY: table}, tmp_path / 'cora.pth')
     image, _ = batch([])
     _, regions = CLIPResNet(tiny_clip, region_prompt=str(tmp_path / 'cora.pth'))(image, [(96, 96)])
-    whole = regions.from_c4(torch.tensor([[[0.0, 0, 1, 1]]]))[0]
+    whole = regions.fine(torch.tensor([[[0.0, 0, 1, 1]]]))[0]
     assert_close(whole, clip.encode_image(image, normalize=True), atol=1e-5, rtol=1e-4)
 
 
