@@ -65,6 +65,8 @@ def _read_names(listing: Path) -> list[str]:
         others = sorted(file.stem for file in listing.parent.glob('*.txt') if '_' not in file.stem)
         raise FileNotFoundError(f'{listing}: no such image set; this folder has {others}')
     names = listing.read_text('utf-8-sig', errors='replace').split()
+    if not names:
+        raise ValueError(f'{listing}: the list is empty')
     for name in names:
         if not re.fullmatch(r'[0-9]+(_[0-9]+)?', name):
             raise ValueError(
