@@ -12,9 +12,25 @@ except ImportError as error:  # mmengine and lvis require the build of OpenCV th
         'pip install --force-reinstall --no-deps opencv-python-headless'
     ) from None
 
-from . import checkpoint_pickles, cpu_ranks, lvis_float, mmcv_ext, package_lookup, transformers_bert
+from . import (
+    checkpoint_pickles,
+    cpu_amp,
+    cpu_ranks,
+    lvis_float,
+    mmcv_ext,
+    package_lookup,
+    transformers_bert,
+)
 
-_GAPS = (mmcv_ext, transformers_bert, package_lookup, checkpoint_pickles, cpu_ranks, lvis_float)
+_GAPS = (
+    mmcv_ext,
+    transformers_bert,
+    package_lookup,
+    checkpoint_pickles,
+    cpu_ranks,
+    cpu_amp,
+    lvis_float,
+)
 
 #: Whether each repair, by module name, was needed on this stack.
 REPAIRS: dict[str, bool] = {gap.__name__.rpartition('.')[2]: gap.repair() for gap in _GAPS}
