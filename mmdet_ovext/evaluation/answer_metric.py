@@ -1,5 +1,6 @@
 """What our metrics share: an annotation file, and data samples read as answers to prompts."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.evaluator import BaseMetric
+from mmengine.logging import print_log
 
-from ..formats import Answer, ImageId, read_annotations
+from ..formats import Answer, ImageId, read_annotations, write_results
 from .matching import GroundTruth
 
 
@@ -22,11 +24,17 @@ class AnswerMetric(BaseMetric):
     Args:
         ann_file: COCO or LVIS annotations, by default the dataset's. Only the images that are
             processed are scored.
+        outfile: Where to write the boxes that were scored, as a COCO results list.
         **kwargs: Options of mmengine's ``BaseMetric``.
     """
 
-    def __init__(self, ann_file: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, ann_file: str | None = None, *, outfile: str | None = None, **kwargs: Any
+    ) -> None:
+        if outfile is not None and os.path.isdir(outfile):
+            raise ValueError(f'outfile {outfile} is a folder; give the name of a JSON file')
         super().__init__(**kwargs)
+        self.outfile = outfile
         self._follows_dataset = ann_file is None
         if ann_file is not None:
             self.read_truth(ann_file)
@@ -47,6 +55,12 @@ class AnswerMetric(BaseMetric):
         """Read the annotations, which happens before any inference."""
         self.ann_file = ann_file
         self.annotations = read_annotations(ann_file, with_files=False)
+        if (
+            self.outfile
+            and os.path.exists(self.outfile)
+            and os.path.samefile(self.outfile, ann_file)
+        ):
+            raise ValueError(f'outfile {self.outfile} would overwrite the annotations')
         self.truth = GroundTruth(self.annotations)
         self._sizes = {
             image['id']: (image.get('height'), image.get('width'))
@@ -88,6 +102,12 @@ class AnswerMetric(BaseMetric):
                 raise ValueError(f'{self.ann_file}: image {image_id!r} was tested {count} times')
         ordered = sorted(records, key=lambda record: record[0])
         return list(chain.from_iterable(answers for _, answers in ordered))
+
+    def save(self, answers: Sequence[Answer]) -> None:
+        """Write ``outfile``, if there is one."""
+        if self.outfile is not None:
+            write_results(self.outfile, answers)
+            print_log(f'Results are saved in {self.outfile}', logger='current')
 
     def describe(self, sample: dict) -> str:
         """Name a sample at the start of an error message."""

@@ -1,6 +1,5 @@
 """The background false-positive benchmark as an mmengine metric."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from mmdet.registry import METRICS
 from mmengine.logging import print_log
 
-from ..formats import Answer, require_negative_prompt, write_results
+from ..formats import Answer, require_negative_prompt
 from .answer_metric import AnswerMetric
 from .background_fp import background_fp_metrics, format_scores
 
@@ -30,22 +29,8 @@ class BackgroundFPMetric(AnswerMetric):
 
     default_prefix = 'bgfp'
 
-    def __init__(
-        self, ann_file: str | None = None, *, outfile: str | None = None, **kwargs: Any
-    ) -> None:
-        if outfile is not None and os.path.isdir(outfile):
-            raise ValueError(f'outfile {outfile} is a folder; give the name of a JSON file')
-        self.outfile = outfile
-        super().__init__(ann_file, **kwargs)
-
     def read_truth(self, ann_file: str) -> None:
         super().read_truth(ann_file)
-        if (
-            self.outfile
-            and os.path.exists(self.outfile)
-            and os.path.samefile(self.outfile, ann_file)
-        ):
-            raise ValueError(f'outfile {self.outfile} would overwrite the annotations')
         self._category_ids = {category['id'] for category in self.annotations['categories']}
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
@@ -67,9 +52,7 @@ class BackgroundFPMetric(AnswerMetric):
         require_negative_prompt(map(self.truth.is_positive, answers), self.ann_file)
         metrics = background_fp_metrics(answers, self.truth)
         print_log(f'Background false positives: {format_scores(metrics)}', logger='current')
-        if self.outfile is not None:
-            write_results(self.outfile, answers)
-            print_log(f'Results are saved in {self.outfile}', logger='current')
+        self.save(answers)
         return metrics
 
     def _check_fields(self, sample: dict) -> None:

@@ -28,6 +28,7 @@ class BaseNovelMetric(AnswerMetric):
 
     Args:
         ann_file: COCO or LVIS annotations, by default the dataset's.
+        outfile: Where to write the boxes that were scored, as a COCO results list.
         **kwargs: Options of mmengine's ``BaseMetric``.
     """
 
@@ -86,6 +87,7 @@ class BaseNovelMetric(AnswerMetric):
         for name, c in zip(self.dataset_meta['classes'], category_ids, strict=True):
             rows.append([name, splits.get(c, ''), num_objects[c], *map(format_ap, score([c]))])
         print_log('\n' + AsciiTable(rows).table, logger='current')
+        self.save(answers)
         return metrics
 
     def _find_categories(self, key: str) -> list[int]:

@@ -8,7 +8,7 @@ from .records import FilePath
 
 
 def translate_detections(
-    detections: dict, path: FilePath, dataset: dict, ann_path: FilePath
+    detections: dict, path: FilePath, dataset: dict, ann_path: FilePath, per_class: bool
 ) -> tuple[dict, list[dict]]:
     """Give detections the ids of an annotation file, going by file names and class names.
 
@@ -17,12 +17,13 @@ def translate_detections(
         path: For error messages.
         dataset: The annotations, read from ``ann_path``.
         ann_path: For error messages.
+        per_class: Whether each class must have been asked for in a prompt of its own.
 
     Returns:
         ``dataset`` cut down to the photos and classes of the detections, and a results list.
     """
     check_annotations(detections, path)
-    _check_settings(detections, path)
+    _check_settings(detections, path, per_class)
     own_categories = detections['categories']
     dataset = select_classes(dataset, [category['name'] for category in own_categories], ann_path)
     category_ids = {
@@ -39,19 +40,20 @@ def translate_detections(
     ]
 
 
-def _check_settings(detections: dict, path: FilePath) -> None:
+def _check_settings(detections: dict, path: FilePath, per_class: bool) -> None:
     """Refuse a run that says it followed another protocol, whose figures would not compare."""
     info = detections['info']
     settings = info.get('settings') if isinstance(info, dict) else None
     if not isinstance(settings, dict):
         return
-    if not settings.get('per_class') and len(detections['categories']) > 1:
+    if per_class and not settings.get('per_class') and len(detections['categories']) > 1:
         problem = 'the classes were asked for in one prompt'
     elif settings.get('score_thr'):
         problem = f'boxes up to a score of {settings["score_thr"]} were dropped'
     else:
         return
-    raise ValueError(f'{path}: {problem}; run `ovext detect` with --per-class --score-thr 0')
+    options = '--per-class --score-thr 0' if per_class else '--score-thr 0'
+    raise ValueError(f'{path}: {problem}; run `ovext detect` with {options}')
 
 
 def _find_images(

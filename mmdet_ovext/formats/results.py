@@ -47,12 +47,13 @@ class Answer:
 
 
 def read_results(
-    path: FilePath, dataset: dict, ann_path: FilePath
+    path: FilePath, dataset: dict, ann_path: FilePath, *, per_class: bool = True
 ) -> tuple[dict, dict[tuple[ImageId, int], Answer]]:
     """Read a detector's boxes on ``dataset``, which was read from ``ann_path``.
 
     The file is a COCO results list, or a COCO data set with scores and ids of its own, which
-    :func:`translate_detections` maps by name.
+    :func:`translate_detections` maps by name. With ``per_class``, a run that says it asked for
+    its classes in one prompt is refused.
 
     Returns:
         The part of ``dataset`` that the detector ran on (all of it, for a list), and the answer
@@ -64,7 +65,7 @@ def read_results(
     """
     records, where = read_json(path), f'{path}: results'
     if isinstance(records, dict) and 'annotations' in records:
-        dataset, records = translate_detections(records, path, dataset, ann_path)
+        dataset, records = translate_detections(records, path, dataset, ann_path, per_class)
         where = f'{path}: annotations'
     image_ids = {image['id'] for image in dataset['images']}
     category_ids = {category['id'] for category in dataset['categories']}

@@ -18,8 +18,8 @@ META = dict(
 )
 
 
-def evaluate(kit, path, images, results, meta=META):
-    metric = METRICS.build(dict(type='BaseNovelMetric', ann_file=path))
+def evaluate(kit, path, images, results, meta=META, **options):
+    metric = METRICS.build(dict(type='BaseNovelMetric', ann_file=path, **options))
     metric.dataset_meta = meta
     for image in images:
         found = [r for r in results if r['image_id'] == image['id'] and r['category_id'] != 2]
@@ -47,6 +47,16 @@ def test_equals_pycocotools(seed, num_images, kit, save):
             expected[f'coco/{key}'] = table[table > -1].mean()
     metrics = evaluate(kit, save('ann.json', dataset), images, results)
     assert metrics == pytest.approx(expected, abs=1e-9)
+
+
+def test_outfile_holds_every_box(kit, save, tmp_path):
+    rng = np.random.default_rng(0)
+    dataset = kit.random_dataset(rng)
+    results = [r for r in kit.random_results(rng, dataset) if r['category_id'] != 2]
+    outfile = tmp_path / 'results.json'
+    evaluate(kit, save('ann.json', dataset), dataset['images'], results, outfile=str(outfile))
+    written = json.loads(outfile.read_text())
+    assert sorted(list(r.values()) for r in written) == sorted(list(r.values()) for r in results)
 
 
 def assert_equals_lvis(kit, path, dataset, results):
