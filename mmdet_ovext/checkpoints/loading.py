@@ -70,7 +70,7 @@ def fit_state_dict(
         ],
     }
     if any(faults.values()):
-        causes = '; '.join(_describe(fault, keys) for fault, keys in faults.items() if keys)
+        causes = '; '.join(describe_keys(fault, keys) for fault, keys in faults.items() if keys)
         raise ValueError(f'{source} does not fit {type(model).__name__}: {causes}')
     # `own` also carries the model's layer versions, so no layer converts keys that already fit.
     own.update({key: value for key, value in offered.items() if key in own})
@@ -81,6 +81,7 @@ def _matches(key: str, patterns: Sequence[str]) -> bool:
     return any(re.match(pattern, key) for pattern in patterns)
 
 
-def _describe(fault: str, keys: list[str]) -> str:
+def describe_keys(fault: str, keys: list[str]) -> str:
+    """Say how many keys have a fault, and name the first few."""
     shown = ', '.join(keys[:_KEYS_SHOWN]) + (', ...' if len(keys) > _KEYS_SHOWN else '')
     return f'{len(keys)} {"key" if len(keys) == 1 else "keys"} {fault} ({shown})'

@@ -1,6 +1,7 @@
 """``.safetensors`` weights: read wherever mmengine takes a checkpoint, and written for release."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from mmengine.runner.checkpoint import CheckpointLoader
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 
 from ..formats import atomic_write
 from .loading import state_dict_of
@@ -35,6 +37,13 @@ def load_from_safetensors(filename: str, map_location: Any = None) -> dict:
         raise ValueError(f'{filename} is damaged or is not a safetensors file: {error}') from None
 
 
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], meta: dict | None = None) -> None:
+    """Write a ``.safetensors`` file of our format. No two tensors may share memory."""
+    metadata = {_VERSION_KEY: _VERSION, **({_META_KEY: json.dumps(meta)} if meta else {})}
+    with atomic_write(path) as file:
+        file.write(save({key: value.contiguous() for key, value in tensors.items()}, metadata))
+
+
 def publish_weights(checkpoint: str | Path, out: str | Path) -> None:
     """Write a checkpoint's weights, in fp16, and the names of the classes they were trained on.
 
@@ -54,12 +63,9 @@ def publish_weights(checkpoint: str | Path, out: str | Path) -> None:
     tensors = {}
     for key, tensor in state.items():
         dtype = torch.float16 if tensor.is_floating_point() else tensor.dtype
-        tensors[key] = tensor.to(dtype, copy=True).contiguous()  # a copy unties shared weights
+        tensors[key] = tensor.to(dtype, copy=True)  # a copy unties shared weights
         if not tensors[key].isfinite().all():
             raise ValueError(f'{checkpoint}: {key} is NaN, infinite or too large for fp16')
-    metadata = {_VERSION_KEY: _VERSION}
     known = stored.get('meta', {}).get('dataset_meta') or {}
-    if names := {key: known[key] for key in ('classes', 'base_classes') if key in known}:
-        metadata[_META_KEY] = json.dumps({'dataset_meta': names})
-    with atomic_write(out) as file:
-        file.write(save(tensors, metadata=metadata))
+    names = {key: known[key] for key in ('classes', 'base_classes') if key in known}
+    write_tensors(out, tensors, {'dataset_meta': names} if names else None)

@@ -3,11 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from ...checkpoints.clip_file import read_clip
+from ...checkpoints.loading import fit_state_dict
 from ..hub import downloaded_folder
+from .cache import digest
 
 HUB_FILES = ('open_clip_config.json', 'open_clip_model.safetensors')
+RANDOM = 'random'
 
 
 def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Callable]:
@@ -15,8 +20,10 @@ def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Call
 
     Args:
         name: ``hf-hub:<repository>``, ``local-dir:<folder>``, or an architecture such as
-            ``RN50-quickgelu``.
-        pretrained: With an architecture, open_clip's tag or the path of a weights file.
+            ``RN50-quickgelu``, which needs ``pretrained``.
+        pretrained: open_clip's tag, a weights file, or ``'random'`` for seeded random weights,
+            which serve to try a config. If a file of EVA02-CLIP holds no text tower, neither
+            does the model.
     """
     import open_clip  # takes seconds, which users of the other models need not wait
 
@@ -25,10 +32,42 @@ def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Call
     if scheme == 'hf-hub' and (folder := downloaded_folder(repository, *HUB_FILES)):
         source = f'local-dir:{folder}'
     try:
-        model = open_clip.create_model(source, pretrained, require_pretrained=True)
+        if pretrained is None or open_clip.get_pretrained_cfg(name, pretrained):
+            model = open_clip.create_model(source, pretrained, require_pretrained=True)
+        elif pretrained == RANDOM:
+            model = _seeded_clip(source)
+        else:
+            model = _clip_from_file(source, pretrained)
     except RuntimeError as error:
         raise ValueError(f'cannot load the CLIP model {name!r}: {error}') from error
     return model, open_clip.get_tokenizer(source)
+
+
+def _seeded_clip(name: str) -> nn.Module:
+    import open_clip
+
+    if (config := open_clip.get_model_config(name)) is None:
+        raise ValueError(f'open_clip has no architecture {name!r}')
+    architecture = open_clip.CustomTextCLIP if config.pop('custom_text', False) else open_clip.CLIP
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return architecture(**config)
+
+
+def _clip_from_file(name: str, path: str) -> nn.Module:
+    state = read_clip(path)
+    model = _seeded_clip(name)
+    if hasattr(model, 'text') and not any(key.startswith('text.') for key in state):
+        del model.text
+    model.load_state_dict(fit_state_dict(model, state, path, skip_keys=['logit_scale']))
+    return model
+
+
+def clip_digest(clip: nn.Module) -> Tensor:
+    """Identify the towers of a model from :func:`load_clip`, in 16 bytes."""
+    state = clip.state_dict()
+    keys = sorted(key for key in state if not key.endswith(('logit_scale', 'num_batches_tracked')))
+    return torch.tensor(list(bytes.fromhex(digest(state[key] for key in keys))), dtype=torch.uint8)
 
 
 class Frozen(nn.Module):
@@ -36,11 +75,17 @@ class Frozen(nn.Module):
 
     The network is no submodule. It therefore stays in eval mode, and checkpoints, optimisers,
     weight initialisation and DDP never see it. EMA copies it once and never updates it.
+
+    Args:
+        net: The network.
+        pin: Its :func:`clip_digest`. Checkpoints then hold it, and load with this CLIP only.
     """
 
-    def __init__(self, net: nn.Module) -> None:
+    def __init__(self, net: nn.Module, pin: Tensor | None = None) -> None:
         super().__init__()
         self._hidden = (net.eval().requires_grad_(False),)
+        self.pinned_clip: Tensor | None
+        self.register_buffer('pinned_clip', pin)
 
     @property
     def net(self) -> Any:
@@ -49,3 +94,12 @@ class Frozen(nn.Module):
     def _apply(self, fn: Callable, recurse: bool = True) -> 'Frozen':
         self.net._apply(fn)
         return super()._apply(fn, recurse)
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
+        stored, own = state_dict.get(f'{prefix}pinned_clip'), self.pinned_clip
+        if stored is not None and own is not None and stored.tolist() != own.tolist():
+            raise ValueError(
+                'these weights belong to another CLIP than the one that model.backbone.model_name '
+                'and model.backbone.pretrained give'
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args)
