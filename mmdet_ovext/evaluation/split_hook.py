@@ -1,7 +1,8 @@
-"""A guard against reporting novel AP for classes that the model was trained on."""
+"""Hooks that read the base/novel split from the data sets of a run."""
 
 from mmdet.registry import HOOKS
 from mmengine.hooks import Hook
+from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
@@ -38,6 +39,35 @@ class NovelClassCheckHook(Hook):
                 f'{loader}.dataset.novel_classes has {seen}, which the model is trained on: '
                 'hold out the same classes in training, or take these off the list'
             )
+
+
+@HOOKS.register_module()
+class NovelBoostHook(Hook):
+    """Favours the evaluated set's novel classes when OV-DQUO chooses each query's text.
+
+    The release does this and the paper does not mention it. It tells the detector the split, which
+    an open-vocabulary detector is not meant to know, so only configs named ``novel-boost`` have it.
+
+    Args:
+        factor: Multiplies the novel classes' probabilities, through ``test_cfg.class_boost``.
+    """
+
+    def __init__(self, factor: float) -> None:
+        if not factor > 0:
+            raise ValueError(f'the factor of NovelBoostHook must be above 0, not {factor}')
+        self.factor = factor
+
+    def before_val(self, runner: Runner) -> None:
+        self._boost(runner, runner.val_dataloader)
+
+    def before_test(self, runner: Runner) -> None:
+        self._boost(runner, runner.test_dataloader)
+
+    def _boost(self, runner: Runner, loader: DataLoader) -> None:
+        if not (novel := _metainfo(loader).get('novel_classes')):
+            raise ValueError('NovelBoostHook has nothing to boost: the data set has no novel class')
+        model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        model.test_cfg['class_boost'] = dict.fromkeys(novel, self.factor)
 
 
 def _metainfo(loader: DataLoader) -> dict:

@@ -1,0 +1,10 @@
+# The mini model on the folder that `ovext split` wrote, which also says what classes are novel.
+_base_ = './ov-dquo-mini_clip-r50_ov-voc.py'
+
+data_root = __import__('os').environ.get('OVEXT_DATA') or 'data/mine'
+data = dict(data_root=data_root, novel_classes=(), novel_where=dict(split='novel'))
+
+train_dataloader = dict(
+    dataset=dict(data, ann_file='train_base.json', pseudo_file='pseudo/pseudo.json')
+)
+val_dataloader = test_dataloader = dict(dataset=data)
