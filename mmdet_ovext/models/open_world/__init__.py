@@ -1,0 +1,23 @@
+"""Open-world pseudo labels: a detector with no classes, and an estimator of foreground."""
+
+from .filters import ProposalFilter, best_overlap
+from .foreground import BACKGROUND_IOU, ForegroundEstimator, pool_boxes, random_background
+from .oln import OLN, CLIPResNetMaps
+from .quality import SigmoidL1Loss
+from .roi_head import OLNBBoxHead, OLNRoIHead
+from .rpn_head import OLNRPNHead
+
+__all__ = [
+    'BACKGROUND_IOU',
+    'OLN',
+    'CLIPResNetMaps',
+    'ForegroundEstimator',
+    'OLNBBoxHead',
+    'OLNRPNHead',
+    'OLNRoIHead',
+    'ProposalFilter',
+    'SigmoidL1Loss',
+    'best_overlap',
+    'pool_boxes',
+    'random_background',
+]
