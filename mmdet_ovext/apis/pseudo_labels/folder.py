@@ -1,0 +1,47 @@
+"""A record of what a run was made from, so that a resumed one never mixes two runs."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ...formats import FilePath, read_json, write_json
+
+FORMAT_VERSION = 1
+RECORD = 'run.json'
+
+
+def hash_json(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def hash_files(paths: Iterable[FilePath]) -> str:
+    """Hash the contents, which unlike names and dates survive a copy to another machine."""
+    return hash_json([hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths])
+
+
+def claim_folder(out: Path, inputs: dict[str, str]) -> None:
+    """Start a run in ``out``, or check that the one there has the same hashes of its ``inputs``.
+
+    A run that has finished no stage may be replaced, so a mistake can be corrected in place.
+
+    Raises:
+        ValueError: The folder holds a different run, or files that are no run's.
+    """
+    record = dict(format_version=FORMAT_VERSION, **inputs)
+    if out.is_file():
+        raise ValueError(f'{out}: the output folder is a file')
+    if not (out / RECORD).exists():
+        if any(out.glob('[!.]*')):
+            raise ValueError(
+                f'{out} holds files, but no run of pseudo-label: choose another output'
+            )
+    elif any(out.glob('round*/*.json')) or any(out.glob('round*/**/*.pth')):
+        earlier = read_json(out / RECORD)
+        if changed := [key for key, value in record.items() if earlier.get(key) != value]:
+            raise ValueError(
+                f'{out} holds a run that differs in its {" and ".join(changed)}: choose another '
+                'output, or delete this one'
+            )
+    write_json(out / RECORD, record)

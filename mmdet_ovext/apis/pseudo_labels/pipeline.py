@@ -1,0 +1,171 @@
+"""Rounds of training OLN, proposing boxes and weighing them."""
+
+import random
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mmengine.registry import init_default_scope
+
+from ...formats import (
+    FilePath,
+    atomic_write,
+    read_annotations,
+    read_pseudo_labels,
+    refuse_overwriting,
+    split_classes,
+    write_json,
+)
+from ...formats.pseudo_labels import Proposal, UnknownBox, read_proposals
+from ...paths import config_path
+from ...prompts import class_names
+from ...visualization.contact_sheet import contact_sheet, draw_tile
+from ..images import read_image
+from . import stages
+from .folder import FORMAT_VERSION, claim_folder, hash_files, hash_json
+from .photos import Photos, by_image, known_objects
+from .report import novel_objects, score_estimator, score_labels
+from .settings import read_settings
+
+DEFAULT_CONFIG = 'open_world/oln-mini_clip-r50_ov-voc.py'
+LABELS, WEIGHTS, ESTIMATOR = 'pseudo.json', 'oln.pth', 'estimator.pth'
+PHOTOS_ON_SHEET = 36
+
+
+def pseudo_label(
+    ann_path: FilePath,
+    images: FilePath,
+    out_dir: FilePath,
+    *,
+    novel_classes: Sequence[str] = (),
+    base_classes: Sequence[str] | None = None,
+    rounds: int = 2,
+    config: FilePath | None = None,
+    soco_weights: FilePath | None = None,
+    seeds: FilePath | None = None,
+) -> dict:
+    """Find the objects that have no base box, and write them to ``pseudo.json`` in ``out_dir``.
+
+    Stages that ``out_dir`` already holds are kept, so the same call resumes a killed run, and one
+    with more ``rounds`` extends a finished run.
+
+    Args:
+        ann_path: COCO or LVIS annotations.
+        images: The folder that their file names are relative to.
+        out_dir: Also receives each round's files, a contact sheet and the report.
+        novel_classes: Held out, as are categories whose ``split`` is ``'novel'``. Only the report
+            sees their boxes.
+        base_classes: By default all the others.
+        rounds: How often OLN is trained.
+        config: An OLN config with ``pseudo_labels`` settings; by default the mini one.
+        soco_weights: Initial weights for a config with a ResNet and an FPN.
+        seeds: A COCO results list of unknown boxes for the first round to train on.
+
+    Returns:
+        The report, as written to ``report.json``.
+
+    Raises:
+        FileNotFoundError: A file or a photo is missing.
+        ValueError: An input is malformed, or ``out_dir`` holds a run made from other inputs.
+    """
+    if rounds < 1:
+        raise ValueError(f'rounds must be at least 1, got {rounds}')
+    out, dataset = Path(out_dir).absolute(), read_annotations(ann_path)
+    base, novel = _split(dataset, ann_path, base_classes, novel_classes)
+    config = config or config_path(DEFAULT_CONFIG)
+    known = known_objects(dataset, base, ann_path)
+    photos = Photos(known, out / 'known.json', Path(images).absolute(), read_settings(config))
+    seed_boxes = None if seeds is None else read_proposals(seeds, photos.sizes, ann_path)
+    if soco_weights:
+        photos.config.model.soco_weights = str(soco_weights)
+    given = [path for path in (ann_path, config, soco_weights, seeds) if path]
+    refuse_overwriting([*given, images], out)
+    claim_folder(out, _fingerprint(photos, seed_boxes, ann_path))
+    write_json(photos.known_file, known)
+
+    init_default_scope('mmdet')
+    folders = {n: out / f'round{n}' for n in range(1 if seeds is None else 0, rounds + 1)}
+    for number, folder in folders.items():
+        _run_round(photos, folder, folders.get(number - 1), seed_boxes if number == 0 else None)
+    with atomic_write(out / LABELS) as file:
+        file.write((folders[rounds] / LABELS).read_bytes())
+
+    labels = {n: read_pseudo_labels(f / LABELS, photos.sizes, ann_path) for n, f in folders.items()}
+    _write_sheet(photos, labels[rounds], out / 'contact_sheet.jpg')
+    scores = [dict(round=n, **score_labels(boxes, dataset, novel)) for n, boxes in labels.items()]
+    report = dict(format_version=FORMAT_VERSION, rounds=scores)
+    if novel_objects(dataset, novel):
+        estimator = folders[rounds] / ESTIMATOR
+        report['auc_against_random_boxes'] = score_estimator(photos, estimator, dataset, novel)
+    write_json(out / 'report.json', report)
+    return report
+
+
+def _run_round(
+    photos: Photos, folder: Path, previous: Path | None, seeds: list[Proposal] | None
+) -> None:
+    """Run the stages whose files are missing. The round of the ``seeds`` has no training."""
+
+    def stage(name: str, run: Callable, *inputs: object) -> Path:
+        path = folder / name
+        print(f'{folder.name}/{name}: {"kept" if path.exists() else "started"}', flush=True)
+        if not path.exists():
+            run(photos, *inputs, path)
+        return path
+
+    if seeds is None:
+        start = previous / WEIGHTS if previous and (previous / WEIGHTS).exists() else None
+        weights = stage(WEIGHTS, stages.train, previous and previous / LABELS, start)
+        boxes = stage('boxes.json', stages.propose, weights)
+    else:
+        boxes = stage('boxes.json', stages.filter_seeds, seeds)
+    proposals = read_proposals(boxes, photos.sizes, photos.known_file)
+    estimator = stage(ESTIMATOR, stages.fit_estimator, proposals)
+    stage(LABELS, stages.weigh, proposals, estimator)
+
+
+def _split(
+    dataset: dict, path: FilePath, base: Sequence[str] | None, novel: Sequence[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    marked = all('split' in category for category in dataset['categories'])  # by `ovext split`
+    return split_classes(
+        dataset,
+        path,
+        base_classes=None if base is None else class_names(base),
+        novel_classes=class_names(novel) if novel else (),
+        novel_where=dict(split='novel') if marked else None,
+    )
+
+
+def _fingerprint(
+    photos: Photos, seeds: list[Proposal] | None, ann_path: FilePath
+) -> dict[str, str]:
+    """Hash all that the labels depend on, and no path."""
+    for path in photos.paths.values():
+        if not path.is_file():
+            raise FileNotFoundError(f'{path}: no such photo, which {ann_path} lists')
+    settings = photos.config.to_dict()
+    starts = [settings['model'].pop('soco_weights', None), settings.pop('load_from', None)]
+    for key in ('data_root', 'val_dataloader'):
+        settings.pop(key, None)
+    for key in ('train_dataloader', 'test_dataloader'):  # the stages bring their own data sets
+        settings[key]['dataset'] = settings[key]['dataset']['pipeline']
+    return {
+        'base boxes': hash_json(photos.known),
+        'photos': hash_files(photos.paths.values()),
+        'config': hash_json(settings),
+        'initial weights': hash_json(
+            [x if not x or '://' in x else hash_files([x]) for x in starts]
+        ),
+        'seeds': hash_json(seeds),
+    }
+
+
+def _write_sheet(photos: Photos, labels: list[UnknownBox], path: Path) -> None:
+    """Draw a seeded sample of the photos that have labels."""
+    groups = list(by_image(labels).items())
+    tiles = [
+        draw_tile(read_image(photos.paths[i]), [x.box for x in boxes], [x.weight for x in boxes])
+        for i, boxes in random.Random(0).sample(groups, min(PHOTOS_ON_SHEET, len(groups)))
+    ]
+    with atomic_write(path) as file:
+        contact_sheet(tiles).save(file, 'JPEG', quality=90)

@@ -1,0 +1,98 @@
+"""Figures of finished labels against held-out annotations. No stage reads them."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ...evaluation.recall import HIT_IOU, auc, best_ious, share
+from ...formats.pseudo_labels import UnknownBox
+from ...models.open_world import BACKGROUND_IOU
+from .photos import Photos, annotated_boxes, box_tensor, by_image
+from .stages import build_model, read_estimator
+
+TIGHT_IOU = 0.75
+COLUMNS = ('boxes', 'boxes_per_image', 'recall', 'recall_75', 'precision', 'auc')
+
+
+def novel_objects(dataset: dict, novel_classes: Collection[str]) -> list[dict]:
+    """Return the annotations of the novel classes, without crowds."""
+    ids = {c['id'] for c in dataset['categories'] if c['name'] in novel_classes}
+    return [b for b in dataset['annotations'] if b['category_id'] in ids and not b['iscrowd']]
+
+
+def score_labels(
+    labels: Sequence[UnknownBox], dataset: dict, novel_classes: Collection[str]
+) -> dict[str, float | None]:
+    """Count the labels on the images of ``dataset``, and score them if it has novel objects.
+
+    ``recall`` is the share of novel objects with a label at IoU 0.5. A label is real if it reaches
+    that IoU with any annotation, and background if it stays under 0.1 with all. ``precision`` is
+    the share of real labels, and ``auc`` the chance that a real one outweighs a background one.
+    """
+    found, ids = by_image(labels), [image['id'] for image in dataset['images']]
+    weights = np.array([box.weight for i in ids for box in found[i]])
+    counts: dict = dict(boxes=len(weights), boxes_per_image=len(weights) / len(ids))
+    novel = annotated_boxes(novel_objects(dataset, novel_classes))
+    if not novel:
+        return counts
+    annotated = annotated_boxes(dataset['annotations'])
+
+    def overlaps(these: dict, those: dict) -> np.ndarray:
+        pairs = ((box_tensor(these[i]).numpy(), box_tensor(those[i]).numpy()) for i in ids)
+        return np.concatenate([best_ious(*pair) for pair in pairs])
+
+    reached, placed = overlaps(novel, found), overlaps(found, annotated)
+    real, background = weights[placed >= HIT_IOU], weights[placed < BACKGROUND_IOU]
+    return dict(
+        counts,
+        novel_objects=len(reached),
+        recall=share(reached >= HIT_IOU),
+        recall_75=share(reached >= TIGHT_IOU),
+        real_boxes=len(real),
+        background_boxes=len(background),
+        precision=share(placed >= HIT_IOU),
+        auc=auc(real, background),
+    )
+
+
+def score_estimator(
+    photos: Photos, estimator_file: Path, dataset: dict, novel_classes: Collection[str]
+) -> dict[str, float | None]:
+    """Return the AUC of base and of novel objects against random boxes far from all annotations."""
+    annotated = annotated_boxes(dataset['annotations'])
+    novel = annotated_boxes(novel_objects(dataset, novel_classes))
+    generator = torch.Generator().manual_seed(1)  # not the boxes that the estimator was fitted to
+    boxes = {
+        i: [
+            box_tensor(photos.objects[i]),
+            box_tensor(novel[i]),
+            photos.background(i, annotated[i], generator),
+        ]
+        for i in photos.sample()
+    }
+    estimator = read_estimator(estimator_file)
+    base, held_out, empty = (estimator(x).numpy() for x in photos.pool(build_model(photos), boxes))
+    return dict(base=auc(base, empty), novel=auc(held_out, empty))
+
+
+def describe_report(report: dict) -> str:
+    """Lay a report out as a table with a row for each round."""
+    columns = [name for name in COLUMNS if name in report['rounds'][0]]
+    rows = [['round', *columns]]
+    rows += [[_text(row[name]) for name in rows[0]] for row in report['rounds']]
+    lines = [
+        '  '.join(cell.rjust(max(6, len(name))) for cell, name in zip(row, rows[0], strict=True))
+        for row in rows
+    ]
+    if aucs := report.get('auc_against_random_boxes'):
+        base, novel = _text(aucs['base']), _text(aucs['novel'])
+        lines.append(f'AUC against random background boxes: base objects {base}, novel {novel}')
+    else:
+        lines.append('No recall is given, since the annotations have no box of a novel class.')
+    return '\n'.join(lines)
+
+
+def _text(value: float | None) -> str:
+    return '-' if value is None else f'{value:.3f}' if isinstance(value, float) else str(value)

@@ -1,0 +1,37 @@
+"""find the unlabelled objects of a data set, for OV-DQUO to train on"""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = 'Run the same command again to resume a killed run.'
+    add = parser.add_argument
+    add('annotations', metavar='ANNOTATIONS', help='the training set, in COCO or LVIS format')
+    add('--images', required=True, metavar='DIR', help='what its file names are relative to')
+    add('--out', required=True, metavar='DIR', help='receives pseudo.json and the work behind it')
+    names = dict(nargs='+', action='extend', metavar='NAME')
+    add('--novel-classes', **names, help='held out: only the report sees their boxes')
+    add('--base-classes', **names, help='the classes to learn from (default: all the others)')
+    add('--rounds', type=int, default=2, metavar='N', help='of training (default: %(default)s)')
+    add('--config', metavar='C', help='an OLN config (default: the mini one, on frozen CLIP)')
+    add('--soco', metavar='FILE', help="SoCo's weights, for a config with a ResNet-50 and an FPN")
+    add('--seeds', metavar='FILE', help="first unknown boxes, such as FreeSOLO's: COCO results")
+
+
+def run(args: argparse.Namespace) -> int:
+    from mmdet_ovext.apis.pseudo_labels import describe_report, pseudo_label
+
+    report = pseudo_label(
+        args.annotations,
+        args.images,
+        args.out,
+        novel_classes=args.novel_classes or (),
+        base_classes=args.base_classes,
+        rounds=args.rounds,
+        config=args.config,
+        soco_weights=args.soco,
+        seeds=args.seeds,
+    )
+    print(describe_report(report))
+    print(f'Wrote pseudo.json, contact_sheet.jpg and report.json to {args.out}')
+    return 0
