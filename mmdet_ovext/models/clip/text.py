@@ -34,15 +34,24 @@ class TextEncoder(Frozen):
     """Embeds a name as the normalised mean over prompt templates, each name once.
 
     Args:
-        clip: An open_clip ``CLIP``; its image tower is not used.
+        clip: An open_clip ``CLIP``, whose image tower is not used, or a ``TextTransformer``.
         tokenizer: Its tokenizer.
         templates: See :func:`prompt_templates`.
+        max_tokens: Cut each sentence to this many tokens, the end token among them. OV-DQUO's
+            release cuts at 15, which can drop the end of a name.
     """
 
     def __init__(
-        self, clip: nn.Module, tokenizer: Callable, templates: str | Sequence[str]
+        self,
+        clip: nn.Module,
+        tokenizer: Callable,
+        templates: str | Sequence[str],
+        max_tokens: int | None = None,
     ) -> None:
+        if max_tokens is not None and max_tokens < 3:
+            raise ValueError(f'max_tokens must be at least 3 to leave a word, not {max_tokens}')
         super().__init__(clip)
+        self.max_tokens = max_tokens
         self.tokenizer = tokenizer
         self.templates = prompt_templates(templates)
         self._names: dict[str, Tensor] = {}
@@ -88,7 +97,12 @@ class TextEncoder(Frozen):
                     f'the class name {name!r} is too long: CLIP reads {tokens.size(1)} tokens'
                 )
             rows.append(tokens)
-        return torch.stack(rows)  # (C, templates, T)
+        tokens = torch.stack(rows)  # (C, templates, T)
+        if self.max_tokens:
+            end = tokens.max()
+            tokens = tokens[..., : self.max_tokens].contiguous()
+            tokens[..., -1].masked_fill_((tokens != end).all(dim=-1), end)
+        return tokens
 
     @torch.no_grad()
     def _embed(self, tokens: Tensor) -> Tensor:

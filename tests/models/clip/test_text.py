@@ -62,3 +62,10 @@ def test_templates():
     assert prompt_templates('a {}') == ['a {}']
     with pytest.raises(ValueError, match="not 'imagnet'"):
         prompt_templates('imagnet')
+
+
+def test_max_tokens_cuts_a_sentence_as_the_tokenizer_would(tiny_clip, oracle):
+    names = ['cat', 'red cat', 'big red cat', 'very big red cat']  # 4 to 7 tokens in a sentence
+    tokens = F.pad(open_clip.tokenize([f'a {name}' for name in names], 5), (0, 27))
+    text = CLIPResNet(tiny_clip, templates='a {}', max_tokens=5).text
+    assert_close(text(names), oracle.encode_text(tokens, normalize=True))
