@@ -56,6 +56,7 @@ setup(
         'terminaltables>=3.1',
         'torch>=2.1,<3',
         'torchvision>=0.16,<1',
+        'timm>=1.0.30',
         'tqdm>=4.66',
         'transformers>=4.49,<6',
     ],

@@ -31,6 +31,43 @@ def tiny_clip(tmp_path_factory):
     return f'local-dir:{folder}'
 
 
+@pytest.fixture(scope='session')
+def tiny_vit(tmp_path_factory):
+    """The name of a seeded random ViT like OpenAI's: 3 blocks of width 16, patches of 8."""
+    vision = dict(image_size=32, patch_size=8, layers=3, width=16, head_width=8)
+    return _save_vit(tmp_path_factory.mktemp('vit'), vision_cfg=vision, quick_gelu=True)
+
+
+@pytest.fixture(scope='session')
+def tiny_eva(tmp_path_factory):
+    """The name of an EVA02-CLIP of the same size. Only this process knows its architecture."""
+    import timm
+
+    @timm.models.register_model
+    def eva02_for_tests(pretrained=False, **options):
+        sizes = dict(img_size=32, patch_size=8, depth=3, embed_dim=16, num_heads=2)
+        return timm.models.eva.eva02_base_patch16_clip_224(**sizes, **options)
+
+    vision = dict(
+        image_size=32, timm_model_name='eva02_for_tests', timm_pool='token', timm_proj=None
+    )
+    return _save_vit(tmp_path_factory.mktemp('eva'), vision_cfg=vision, custom_text=True)
+
+
+def _save_vit(folder, **config):
+    import open_clip
+
+    text = dict(context_length=32, vocab_size=49408, width=16, heads=2, layers=2)
+    config = dict(config, embed_dim=24, text_cfg=text)
+    (folder / 'open_clip_config.json').write_text(json.dumps(dict(model_cfg=config)))
+    torch.manual_seed(0)
+    clip = open_clip.create_model(f'local-dir:{folder}')
+    for parameter in clip.visual.parameters():  # fresh biases are 0, and attention is uniform
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    save_file(clip.state_dict(), folder / 'open_clip_model.safetensors')
+    return f'local-dir:{folder}'
+
+
 @pytest.fixture
 def cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv('OVEXT_CACHE', str(tmp_path / 'cache'))

@@ -3,5 +3,6 @@
 from .regions import ResNetRegions
 from .resnet import CLIPResNet
 from .text import TextEncoder
+from .vit import CLIPViT, ViTRegions
 
-__all__ = ['CLIPResNet', 'ResNetRegions', 'TextEncoder']
+__all__ = ['CLIPResNet', 'CLIPViT', 'ResNetRegions', 'TextEncoder', 'ViTRegions']

@@ -1,0 +1,54 @@
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch.testing import assert_close
+
+from mmdet_ovext.checkpoints import load_weights
+from mmdet_ovext.models.clip import CLIPResNet
+from mmdet_ovext.models.clip.frozen import load_clip
+
+
+def test_random_weights_repeat_and_leave_the_global_generator_alone(tiny_clip, oracle):
+    before = torch.get_rng_state()
+    first, _ = load_clip(tiny_clip, 'random')
+    assert torch.equal(torch.get_rng_state(), before)
+    torch.rand(1)
+    assert_close(load_clip(tiny_clip, 'random')[0].state_dict(), first.state_dict())
+    assert not torch.equal(first.visual.conv1.weight, oracle.visual.conv1.weight)
+
+
+def test_a_file_replaces_a_folders_weights_and_must_fit(tiny_clip, oracle, tmp_path):
+    state = {key: value + 1 for key, value in oracle.state_dict().items()}
+    torch.save(state, tmp_path / 'clip.pt')
+    clip, _ = load_clip(tiny_clip, str(tmp_path / 'clip.pt'))
+    assert_close(clip.text_projection, oracle.text_projection + 1)
+
+    del state['ln_final.bias']
+    torch.save(state, tmp_path / 'clip.pt')
+    with pytest.raises(ValueError, match=r'clip.pt does not fit CLIP: 1 key missing \(ln_final'):
+        load_clip(tiny_clip, str(tmp_path / 'clip.pt'))
+
+
+def test_bad_sources_are_named(tiny_clip, code_pickle):
+    with pytest.raises(FileNotFoundError, match='clipself.pt: no such checkpoint'):
+        load_clip('EVA02-B-16', 'pretrained/clipself.pt')
+    with pytest.raises(ValueError, match="no architecture 'EVA02-CLIP-B-16'"):
+        load_clip('EVA02-CLIP-B-16', 'random')
+    with pytest.raises(ValueError, match='could run code'):
+        load_clip(tiny_clip, str(code_pickle))
+
+
+def test_pinned_weights_load_with_their_own_clip_only(tiny_clip, oracle, tmp_path):
+    path = tmp_path / 'weights.safetensors'
+    trained = CLIPResNet(tiny_clip, pin_clip=True)
+    trained.region_prompt += 1
+    save_file(trained.state_dict(), path)
+
+    torch.save(oracle.state_dict(), tmp_path / 'clip.pt')  # the same CLIP from elsewhere
+    same = CLIPResNet(tiny_clip, pretrained=str(tmp_path / 'clip.pt'), pin_clip=True)
+    load_weights(same, path)
+    assert_close(same.region_prompt, trained.region_prompt)
+    with pytest.raises(ValueError, match='belong to another CLIP'):
+        load_weights(CLIPResNet(tiny_clip, pretrained='random', pin_clip=True), path)
+    with pytest.raises(ValueError, match=r'unexpected \(pinned_clip'):
+        load_weights(CLIPResNet(tiny_clip), path)
