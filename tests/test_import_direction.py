@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 FOUNDATIONS = {'compat', 'formats', 'ops', 'paths', 'prompts'}
-SUPPORT = {'checkpoints', 'visualization'}
+SUPPORT = {'checkpoints', 'engine', 'visualization'}
 PEERS = {'datasets', 'evaluation', 'models'}  # they meet only through DetDataSample
 MAY_IMPORT = {
     **dict.fromkeys(FOUNDATIONS, FOUNDATIONS),

@@ -5,7 +5,7 @@ _base_ = [
     '../_base_/default_runtime.py',
 ]
 
-max_epochs = 8
+max_epochs = 5
 width = 128
 
 attention = dict(embed_dims=width, num_heads=4, num_levels=2)
@@ -14,7 +14,7 @@ model = dict(
     num_queries=100,
     anchor_sizes=(0.2, 0.5),
     # The photos and their mirror images are all that CLIP ever sees, so its maps are kept.
-    backbone=dict(out_indices=(2, 3), templates='simple', cache_gb=13),
+    backbone=dict(out_indices=(2, 3), templates='simple', learn_prompt=True, cache_gb=13),
     neck=dict(in_channels=[1024, 2048], out_channels=width, num_outs=2),
     positional_encoding=dict(num_feats=width // 2),
     encoder=dict(num_layers=2, layer_cfg=dict(self_attn_cfg=attention, ffn_cfg=ffn)),
@@ -28,17 +28,23 @@ model = dict(
     ),
     roqis=dict(num_candidates=130),
     denoising=dict(num_classes=15, num_positives=12),
-    bbox_head=dict(embed_dims=width, encoder_repeats=4, score_from='coarse'),
-    test_cfg=dict(score_thr=0.0),
+    bbox_head=dict(embed_dims=width, encoder_repeats=4, match_power=1.5, score_from='coarse'),
+    test_cfg=dict(score_thr=0.0, mirror=True, vote_iou_thr=0.6),
 )
 
 optim_wrapper = dict(
     type='OptimWrapper',
-    optimizer=dict(type='AdamW', lr=6e-4, weight_decay=0.05),
+    optimizer=dict(type='MuonAdamW', lr=1e-3, weight_decay=0.05),
+    paramwise_cfg=dict(
+        custom_keys=dict(
+            embedding=dict(muon=False),
+            region_prompt=dict(muon=False, lr_mult=5, decay_mult=0),
+        )
+    ),
     clip_grad=dict(max_norm=0.1),
 )
 param_scheduler = [
-    dict(type='LinearLR', start_factor=0.04, end=200, by_epoch=False),
+    dict(type='LinearLR', start_factor=0.04, end=50, by_epoch=False),
     dict(type='CosineAnnealingLR', eta_min=1e-6, by_epoch=False),  # ends with the last epoch
 ]
 train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=max_epochs, val_interval=max_epochs)

@@ -13,5 +13,5 @@ train_dataloader = dict(dataset=dict(pseudo_file=None))
 test_pipeline = [step for step in _base_.train_pipeline if step['type'] != 'RandomFlip']
 val_dataloader = test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 
-optim_wrapper = dict(optimizer=dict(lr=2e-2, weight_decay=0.0))
+optim_wrapper = dict(_delete_=True, optimizer=dict(type='AdamW', lr=2e-2, weight_decay=0.0))
 train_cfg = dict(max_epochs=1)

@@ -8,6 +8,8 @@ from mmengine.device import get_device
 from mmengine.utils import apply_to
 from torch import nn
 
+from ..compat.cpu_amp import cpu_has_bf16
+
 PRECISIONS = ('fp32', 'bf16')
 
 
@@ -30,12 +32,7 @@ def usable_device(device: str | torch.device | None, precision: str) -> torch.de
 def _has_bf16(device: torch.device) -> bool:
     if device.type == 'cuda':
         return torch.cuda.get_device_capability(device)[0] >= 8
-    if device.type != 'cpu':
-        return False
-    if not hasattr(torch.cpu, 'get_capabilities'):
-        # Older torch has only oneDNN's probe, which also accepts AVX-512 without bf16.
-        return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return any(torch.cpu.get_capabilities().get(key) for key in ('avx512_bf16', 'amx_bf16', 'bf16'))
+    return device.type == 'cpu' and cpu_has_bf16()
 
 
 def keep_in_fp32(head: nn.Module, device: torch.device) -> None:

@@ -46,7 +46,7 @@ def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = 
         raise ValueError(
             f'unknown model {str(model)!r}: give one of {", ".join(entries)}, or a .py config'
         )
-    config = _read_config(config_file)
+    config = read_config(config_file)
     entry = entries.get(model) or by_config.get(config_file.resolve())
 
     if weights is None and entry:
@@ -66,7 +66,7 @@ def _is_url(location: str) -> bool:
     return '://' in location
 
 
-def _read_config(path: Path) -> Config:
+def read_config(path: Path) -> Config:
     if not path.is_file():
         raise FileNotFoundError(f'{path}: no such config file')
     try:

@@ -5,6 +5,7 @@ from .background_fp_metric import BackgroundFPMetric
 from .base_novel_metric import BaseNovelMetric
 from .fpr import allowed_false_positives, false_positive_rate, threshold_for_fpr
 from .matching import GroundTruth
+from .recall import ProposalRecallMetric
 from .split_hook import NovelClassCheckHook
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     'BaseNovelMetric',
     'GroundTruth',
     'NovelClassCheckHook',
+    'ProposalRecallMetric',
     'allowed_false_positives',
     'background_fp_metrics',
     'false_positive_rate',

@@ -27,6 +27,14 @@ class Regions(Protocol):
         """Embed boxes as well as this backbone can."""
 
 
+def to_cells(boxes: Tensor, extents: Tensor, feature: Tensor) -> Tensor:
+    """Scale by the count of unpadded cells, not by a stride, as OV-DQUO's release does."""
+    size = extents.new_tensor([feature.size(3), feature.size(2)])
+    cells = (extents * size - 1e-6).ceil().float().to(boxes.device)
+    # RoIAlign would turn a NaN into an index. Callers still see it in their boxes.
+    return boxes.detach().float().nan_to_num() * cells.repeat(1, 2)[:, None]
+
+
 def roi_align_weights(boxes: Tensor, height: int, width: int, bins: int) -> Tensor:
     """Write aligned RoIAlign, which is linear in the map, as a matrix: (R, S * S, N)."""
 
@@ -100,7 +108,7 @@ class ResNetRegions:
         """Attention-pool each box's part of C5: cheap, since no convolution runs per box."""
         pooled = [
             torch.cat([self._attend(image, part) for part in rois.split(REGIONS_PER_BATCH)])
-            for image, rois in enumerate(self._to_cells(boxes, self.c5))
+            for image, rois in enumerate(to_cells(boxes, self.extents, self.c5))
         ]
         return F.normalize(self.pool.c_proj(torch.stack(pooled)).float(), dim=-1)
 
@@ -108,22 +116,16 @@ class ResNetRegions:
     def fine(self, boxes: Tensor) -> Tensor:
         """Run each box's part of C4 through the last stage and the pool, as if it were an image."""
         size = 2 * self.bins
+        cells = to_cells(boxes, self.extents, self.c4)
         pooled = [
             self._pool(self.layer4(roi_align(c4[None], [part], size, aligned=True)))
-            for c4, rois in zip(self.c4.float(), self._to_cells(boxes, self.c4), strict=True)
+            for c4, rois in zip(self.c4.float(), cells, strict=True)
             for part in rois.split(REGIONS_PER_BATCH // 8)
         ]
         return F.normalize(torch.cat(pooled).float(), dim=-1).unflatten(0, boxes.shape[:2])
 
     def _pool(self, maps: Tensor) -> Tensor:
         return attention_pool(self.pool, self.table, maps)
-
-    def _to_cells(self, boxes: Tensor, feature: Tensor) -> Tensor:
-        """Scale by the count of unpadded cells, not by a stride, as OV-DQUO's release does."""
-        size = self.extents.new_tensor([feature.size(3), feature.size(2)])
-        cells = (self.extents * size - 1e-6).ceil().float().to(boxes.device)
-        # RoIAlign would turn a NaN into an index. Callers still see it in their boxes.
-        return boxes.detach().float().nan_to_num() * cells.repeat(1, 2)[:, None]
 
     def _attend(self, image: int, rois: Tensor) -> Tensor:
         """Pool with the mean bin as query and the bins alone as keys.

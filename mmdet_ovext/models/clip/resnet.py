@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...checkpoints import read_state_dict
 from .cache import TensorCache, digest
-from .frozen import Frozen, load_clip
+from .frozen import Frozen, clip_digest, load_clip
 from .regions import ResNetRegions, project_cells
 from .text import TextEncoder
 
@@ -39,13 +39,17 @@ class CLIPResNet(Frozen):
         pretrained: See :func:`load_clip`.
         out_indices: The stages that go to the neck; 0 is C2 and 3 is C5.
         templates: Prompt templates for class names; see :func:`prompt_templates`.
+        max_tokens: See ``TextEncoder``.
         region_prompt: A file of CORA's or a checkpoint of ours to start from, in place of CLIP's
             own table. The region prompt is the position table of the attention pool, and the one
             part of this backbone that checkpoints hold.
         learn_prompt: Train it, which adapts the pool from whole images to regions.
         cache_gb: Above 0, training keeps up to this much of its feature maps on disk and rounds
             all of them to fp16. That pays only if the pipeline repeats its images exactly.
+        pin_clip: Record in checkpoints which CLIP weights these are, and load no others'.
     """
+
+    padded_shape = None  # it takes a batch as it comes
 
     def __init__(
         self,
@@ -54,22 +58,25 @@ class CLIPResNet(Frozen):
         pretrained: str | None = None,
         out_indices: Sequence[int] = (1, 2),
         templates: str | Sequence[str] = 'imagenet',
+        max_tokens: int | None = None,
         region_prompt: str | None = None,
         learn_prompt: bool = False,
         cache_gb: float = 0,
+        pin_clip: bool = False,
     ) -> None:
         clip, tokenizer = load_clip(model_name, pretrained)
         visual = clip.get_submodule('visual')
         if not hasattr(visual, 'attnpool'):
             raise ValueError(f'CLIPResNet needs a CLIP with a ResNet, and {model_name!r} has none')
+        pin = clip_digest(clip) if pin_clip else None
         del clip.visual
-        super().__init__(fuse_conv_bn(visual).to(memory_format=torch.channels_last))
+        super().__init__(fuse_conv_bn(visual).to(memory_format=torch.channels_last), pin)
         table = self.net.attnpool.positional_embedding
         if region_prompt is not None:
             table = read_region_prompt(region_prompt, table.shape)
         self.region_prompt = nn.Parameter(table.float().clone(), requires_grad=learn_prompt)
         self.embed_dims: int = self.net.output_dim
-        self.text = TextEncoder(clip, tokenizer, templates)
+        self.text = TextEncoder(clip, tokenizer, templates, max_tokens)
         self.out_indices = tuple(out_indices)
         self.cache = TensorCache('features', cache_gb) if cache_gb else None
 

@@ -8,6 +8,7 @@ from .assigner import ConditionalAssigner
 from .denoising import DenoisingTextQueryGenerator
 from .detector import OVDQUO
 from .head import WildcardMatchingHead
+from .neck import ViTNeck
 from .region_prompt import RegionPromptLearner
 from .roqis import RoQIsSelector
 
@@ -17,5 +18,6 @@ __all__ = [
     'DenoisingTextQueryGenerator',
     'RegionPromptLearner',
     'RoQIsSelector',
+    'ViTNeck',
     'WildcardMatchingHead',
 ]

@@ -1,6 +1,6 @@
 """OV-DQUO (Wang et al., arXiv 2405.17913): DINO with text-conditioned queries on a frozen CLIP."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ from mmdet.models import DINO
 from mmdet.models.layers import MLP
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample, SampleList
-from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_flip
 from mmengine.structures import InstanceData
 from torch import Tensor
 
@@ -19,7 +19,7 @@ from ..samples import prompted_names, shared_names, store_answers
 from .conditioning import cosine_boost, near_unknown, sample_classes
 from .denoising import DenoisingQueries
 from .region_prompt import naming_loss
-from .scoring import cosine, select_detections
+from .scoring import cosine, select_detections, vote
 from .targets import collate_targets
 
 GENERAL_NAMES = tuple(LVISV1Dataset.METAINFO['classes'])
@@ -125,8 +125,9 @@ class OVDQUO(DINO):
     ) -> tuple[dict[str, Any], Regions]:
         """Run backbone, neck and encoder, none of which sees the text."""
         maps, regions = self.backbone(images, image_sizes)
+        padded = self.backbone.padded_shape or images.shape[2:]
         shapes = [
-            DetDataSample(metainfo=dict(img_shape=size, batch_input_shape=images.shape[2:]))
+            DetDataSample(metainfo=dict(img_shape=size, batch_input_shape=padded))
             for size in image_sizes
         ]
         levels = self.neck(maps)
@@ -201,53 +202,62 @@ class OVDQUO(DINO):
         for image, sample in zip(batch_inputs, batch_data_samples, strict=True):
             names = prompted_names(sample)
             height, width = sample.img_shape
-            encoded, regions = self.encode(image[None, :, :height, :width], [sample.img_shape])
-            candidates = self.propose(encoded, regions)
-
+            image = image[None, :, :height, :width]
             labels = torch.arange(len(names), device=image.device)
             prompts = labels[:, None] if sample.get('per_class') else labels[None]  # (P, C)
-            answers = [
-                answer
-                for batch in prompts.split(PROMPTS_PER_BATCH)
-                for answer in self._answer_prompts(encoded, regions, candidates, names, batch)
-            ]
+
+            boxes, scores = self._score(image, names, prompts)
+            if self.test_cfg.get('mirror'):
+                more_boxes, more_scores = self._score(image.flip(-1), names, prompts)
+                boxes = torch.cat([boxes, bbox_flip(more_boxes, (1, 1))], dim=1)
+                scores = torch.cat([scores, more_scores], dim=1)
+            answers = [self._answer(*row) for row in zip(prompts, boxes, scores, strict=True)]
             store_answers(sample, answers, names, rescale=rescale, clip=self.test_cfg.clip_boxes)
         return batch_data_samples
 
-    def _answer_prompts(
-        self,
-        encoded: dict[str, Any],
-        regions: Regions,
-        candidates: Proposals,
-        names: Sequence[str],
-        prompts: Tensor,
-    ) -> Iterator[InstanceData]:
-        """Yield one image's detections for each row of ``prompts``, (P, C) indices of ``names``."""
-        cfg = self.test_cfg
-        asked = [names[label] for label in prompts.flatten().tolist()]
-        text = self.backbone.text(asked).unflatten(0, prompts.shape)  # (P, C, D)
-        boost = cosine_boost(asked, cfg.get('class_boost', {})).to(text).view(len(text), 1, -1)
+    def _score(self, image: Tensor, names: Sequence[str], prompts: Tensor) -> tuple[Tensor, Tensor]:
+        """Ask one image each row of ``prompts``, (P, C) indices of ``names``.
+
+        Returns:
+            Boxes as xyxy fractions, (P, Q, 4), and scores, (P, Q, C).
+        """
+        encoded, regions = self.encode(image, [image.shape[2:]])
+        candidates = self.propose(encoded, regions)
+        all_text = self.backbone.text(names)
+        boost = cosine_boost(names, self.test_cfg.get('class_boost', {})).to(all_text)
         general_text = None
         if self.bbox_head.none_rank:
             general_text = self.backbone.text.vocabulary(GENERAL_NAMES, GENERAL_TEMPLATE)
 
-        candidates = Proposals(*(x.expand(len(text), *x.shape[1:]) for x in candidates))
-        proposals = self.select(candidates, text)
-        labels = (cosine(proposals.embeddings, text) + boost).argmax(dim=-1)  # equation 1
-        decoded, _ = self.decode(encoded, proposals.boxes, labels, self.text_projection(text))
-        outputs = self.bbox_head.predict(
-            *decoded, regions=regions, text=text, general_text=general_text
-        )
-        for prompt, boxes, scores in zip(prompts, *outputs, strict=True):
-            found = select_detections(
-                boxes,
-                scores,
-                score_thr=cfg.score_thr,
-                iou_thr=cfg.nms_iou_thr,
-                max_boxes=cfg.max_per_img,
+        outputs = []
+        for batch in prompts.split(PROMPTS_PER_BATCH):
+            text = all_text[batch]  # (P, C, D)
+            repeated = Proposals(*(x.expand(len(text), *x.shape[1:]) for x in candidates))
+            proposals = self.select(repeated, text)
+            cosines = cosine(proposals.embeddings, text) + boost[batch][:, None]
+            labels = cosines.argmax(dim=-1)  # equation 1
+            decoded, _ = self.decode(encoded, proposals.boxes, labels, self.text_projection(text))
+            outputs.append(
+                self.bbox_head.predict(
+                    *decoded, regions=regions, text=text, general_text=general_text
+                )
             )
-            found.labels = prompt[found.labels]
-            yield found
+        boxes, scores = zip(*outputs, strict=True)
+        return torch.cat(boxes), torch.cat(scores)
+
+    def _answer(self, prompt: Tensor, boxes: Tensor, scores: Tensor) -> InstanceData:
+        cfg = self.test_cfg
+        found = select_detections(
+            boxes,
+            scores,
+            score_thr=cfg.score_thr,
+            iou_thr=cfg.nms_iou_thr,
+            max_boxes=cfg.max_per_img,
+        )
+        if vote_iou_thr := cfg.get('vote_iou_thr'):
+            found.bboxes = vote(found.bboxes, boxes, scores.T[found.labels], vote_iou_thr)
+        found.labels = prompt[found.labels]
+        return found
 
     def _forward(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> Proposals:
         """mmdet's ``tensor`` mode: all that is computed before the text enters."""

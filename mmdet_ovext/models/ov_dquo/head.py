@@ -33,6 +33,7 @@ class WildcardMatchingHead(DeformableDETRHead):
         denoising_weight: Of the denoising loss; beta in equation 14.
         weight_power: An unknown box's loss is weighted by its foreground probability to this power.
         encoder_repeats: How many proposals each box is matched to in the encoder's loss.
+        match_power: A score is the match probability to this power, times the class's.
         score_from: On a ResNet, ``'fine'`` runs CLIP's last stage on each final box, as the
             release does. ``'coarse'`` pools the finished map, which is hundreds of times cheaper.
         none_rank: Which cosine of the general vocabulary stands for "none of the above".
@@ -50,6 +51,7 @@ class WildcardMatchingHead(DeformableDETRHead):
         denoising_weight: float = 2.0,
         weight_power: float = 0.5,
         encoder_repeats: int = 1,
+        match_power: float = 1.0,
         score_from: str = 'fine',
         none_rank: int | None = 5,
         num_pred_layer: int = 7,
@@ -78,6 +80,7 @@ class WildcardMatchingHead(DeformableDETRHead):
         self.denoising_weight = denoising_weight
         self.weight_power = weight_power
         self.encoder_repeats = encoder_repeats
+        self.match_power = match_power
         self.score_from = score_from
         self.none_rank = none_rank
 
@@ -177,4 +180,4 @@ class WildcardMatchingHead(DeformableDETRHead):
         if self.none_rank and general_text is not None:
             none = none_cosine(embeddings, general_text, self.none_rank)
         probabilities = class_probabilities(cosine(embeddings, text), none)
-        return boxes, logits.sigmoid()[..., None] * probabilities
+        return boxes, logits.sigmoid()[..., None] ** self.match_power * probabilities

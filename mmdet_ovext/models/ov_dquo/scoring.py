@@ -3,7 +3,7 @@
 import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, box_iou
 
 LOGIT_SCALE = 100  # CLIP's learned inverse temperature
 
@@ -35,3 +35,15 @@ def select_detections(
     queries, labels = torch.where((scores > score_thr) | scores.isnan())  # never hide a NaN
     pairs = InstanceData(bboxes=boxes[queries], scores=scores[queries, labels], labels=labels)
     return pairs[batched_nms(pairs.bboxes, pairs.scores, labels, iou_thr)[:max_boxes]]
+
+
+def vote(kept: Tensor, boxes: Tensor, scores: Tensor, iou_thr: float) -> Tensor:
+    """Box voting (Gidaris and Komodakis, arXiv 1505.01749), for the boxes that NMS kept, (K, 4).
+
+    Each becomes the mean of those ``boxes``, (Q, 4), that overlap it by more than ``iou_thr``,
+    weighted by their ``scores`` for its class, (K, Q).
+    """
+    weights = scores * (box_iou(kept, boxes) > iou_thr)
+    total = weights.sum(dim=1, keepdim=True)
+    mean = ((weights / total)[..., None] * boxes).sum(dim=1)  # autocast would round a product
+    return torch.where(total > 0, mean, kept)  # a box with no area does not overlap itself

@@ -217,6 +217,15 @@ def test_per_class_equals_one_run_for_each_class(keeps_all):
         assert_same(found[found.labels == label], detect(keeps_all, image(), text=names[label]))
 
 
+@pytest.mark.parametrize('mirror', [False, True])
+def test_with_mirror_a_mirrored_photo_gives_mirrored_boxes(keeps_all, mirror):
+    keeps_all.test_cfg.mirror = mirror
+    found, mirrored = detect(keeps_all, image()), detect(keeps_all, image().flip(-1))
+    x1, y1, x2, y2 = mirrored.bboxes.T
+    turned_back = torch.stack([192 - x2, y1, 192 - x1, y2], dim=1)
+    assert torch.allclose(found.bboxes, turned_back, atol=1e-2) == mirror
+
+
 def test_the_order_of_the_names_does_not_matter(keeps_all):
     assert_same(detect(keeps_all, image(), text=NAMES[::-1]), detect(keeps_all, image()))
 

@@ -84,9 +84,9 @@ def test_denoising_loss_by_hand(targets):
     assert not box_grad[0, :4].any()
 
 
-@pytest.mark.parametrize(('none_rank', 'none'), [(None, 0), (2, 0.01)])
-def test_scores_by_hand(none_rank, none):
-    head = make_head(score_from='coarse', none_rank=none_rank)
+@pytest.mark.parametrize(('none_rank', 'none', 'power'), [(None, 0, 1), (2, 0.01, 2)])
+def test_scores_by_hand(none_rank, none, power):
+    head = make_head(score_from='coarse', none_rank=none_rank, match_power=power)
     regions = SimpleNamespace(coarse=lambda boxes: torch.ones(1, 1, 1))
     boxes, scores = head.predict(
         torch.full((1, 1, 1, 1), math.log(3)),
@@ -96,5 +96,5 @@ def test_scores_by_hand(none_rank, none):
         general_text=torch.tensor([[0.5], [-0.3], [0.01]]),
     )
     total = math.exp(2) + math.exp(1) + math.exp(100 * none)
-    assert_close(scores[0, 0], 0.75 * torch.tensor([math.exp(2), math.exp(1)]) / total)
+    assert_close(scores[0, 0], 0.75**power * torch.tensor([math.exp(2), math.exp(1)]) / total)
     assert_close(boxes[0, 0], torch.tensor([0.1, 0.4, 0.3, 0.6]))

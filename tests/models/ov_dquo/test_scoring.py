@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mmdet_ovext.models.ov_dquo.scoring import select_detections
+from mmdet_ovext.models.ov_dquo.scoring import select_detections, vote
 
 
 def test_nms_is_per_class_and_the_cap_comes_after_it():
@@ -11,3 +11,11 @@ def test_nms_is_per_class_and_the_cap_comes_after_it():
     assert kept.scores.tolist() == pytest.approx([0.9, 0.3, 0.2])
     assert kept.labels.tolist() == [0, 1, 0]
     assert torch.equal(kept.bboxes, boxes)
+
+
+def test_a_kept_box_moves_to_the_weighted_mean_of_its_close_neighbours():
+    boxes = torch.tensor([[0, 0, 1, 1], [0, 0, 1, 0.8], [0, 0, 1, 0.5], [0.3, 0.3, 0.3, 0.4]])
+    scores = torch.tensor([[0.3, 0.1, 0.2, 0.2], [0.1, 0.1, 0.1, 0.1]])
+    with torch.autocast('cpu', dtype=torch.bfloat16):
+        voted = vote(boxes[[0, 3]], boxes, scores, 0.6)
+    torch.testing.assert_close(voted, torch.tensor([[0, 0, 1, 0.95], [0.3, 0.3, 0.3, 0.4]]))

@@ -96,8 +96,9 @@ custom_hooks = [dict(type='Killer')]
     last = CheckpointLoader.load_checkpoint(str(work / 'epoch_3.pth'))
     assert {int(state['step']) for state in last['optimizer']['state'].values()} == {6}
     assert last['meta']['dataset_meta']['classes'] == ('cat', 'person', 'cup')
-    assert not any(key.startswith('backbone') for key in last['state_dict'])
-    for key in ('text_projection.layers.0.weight', 'denoising.label_embedding.weight'):
+    prompt = 'backbone.region_prompt'
+    assert [key for key in last['state_dict'] if key.startswith('backbone')] == [prompt]
+    for key in (prompt, 'text_projection.layers.0.weight', 'denoising.label_embedding.weight'):
         assert not torch.equal(first['state_dict'][key], last['state_dict'][key])
 
     tested = run_tool('test.py', config, work / 'epoch_3.pth', env=env)
@@ -111,9 +112,7 @@ def test_a_region_prompt_trains_from_its_config(run_tool, voc, tmp_path):
     found = metrics(run_tool('train.py', config, '--work-dir', tmp_path, env=env), 'val')
     assert found['coco/base_ap'] == found['coco/novel_ap'] == 1  # true boxes, rightly named
     state = CheckpointLoader.load_checkpoint(str(tmp_path / 'epoch_1.pth'))['state_dict']
-    assert {key: x.shape for key, x in state.items()} == {
-        'attnpool.positional_embedding': (50, 2048)
-    }
+    assert {key: x.shape for key, x in state.items()} == {'backbone.region_prompt': (50, 2048)}
 
 
 def test_the_shipped_head_finds_base_and_novel_objects(run_tool, voc):
