@@ -26,13 +26,13 @@ def start(rank, crash):
     signal.alarm(200)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE='2')
     atexit.register(report_threads)  # registered first, so it runs last
+    mmdet_ovext.compat.cpu_ranks.EXIT_SECONDS = 0.2 if crash else 150
     init_dist('pytorch')
     model = MMDistributedDataParallel(torch.nn.Linear(2, 2), device_ids=[rank])
     model(torch.ones(2)).sum().backward()
     if rank == 0:
         torch.distributed.all_reduce(torch.ones(2), async_op=True)
         if crash:
-            mmdet_ovext.compat.cpu_ranks.EXIT_SECONDS = 0.2
             print('last words')
             raise RuntimeError('a crash')
     elif crash:

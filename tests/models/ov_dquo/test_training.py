@@ -153,7 +153,15 @@ def test_accumulation_steps_along_the_clipped_mean_gradient(cfg):
         assert_close(moved, 0.1 * mean / mean.norm(), rtol=1e-3, atol=5e-7)
 
 
-def test_amp_trains_and_keeps_losses_scores_and_boxes_in_fp32(cfg, monkeypatch):
+@pytest.mark.parametrize('backbone', ['resnet', 'eva'])
+def test_amp_trains_and_keeps_losses_scores_and_boxes_in_fp32(cfg, monkeypatch, backbone, tiny_eva):
+    if backbone == 'eva':
+        options = dict(image_size=SIZE, out_indices=(0, 1, 2), templates='a {}')
+        cfg.model.backbone = dict(type='CLIPViT', model_name=tiny_eva, **options)
+        cfg.model.neck.update(type='ViTNeck', in_channels=[16] * 3, num_outs=3)
+        cfg.model.anchor_sizes = (0.1, 0.2, 0.5)
+        cfg.model.encoder.layer_cfg.self_attn_cfg.num_levels = 3
+        cfg.model.decoder.layer_cfg.cross_attn_cfg.num_levels = 3
     monkeypatch.setattr(cpu_amp, 'cpu_has_bf16', lambda: True)  # emulated, if need be
     cfg.train_dataloader.dataset.indices = [0, 1]
     _, exact = train(cfg)
