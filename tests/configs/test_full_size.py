@@ -61,6 +61,7 @@ def test_a_training_step_and_a_test_step(name, read, folders, make_runner):
         cfg.model.backbone.pretrained = 'random'
     if cfg.model.type == 'OVDQUO':
         cfg.model.num_queries = 40
+        cfg.model.test_cfg.score_thr = 0  # an untrained model may have no box above the usual one
     runner = make_runner(cfg, 224)
     if cfg.train_dataloader:
         runner.train()
