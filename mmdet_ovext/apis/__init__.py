@@ -1,15 +1,27 @@
 """Workflows that build models and touch files."""
 
+from .confidence import format_confidence, measure_confidence, save_confidence
+from .convert import convert_release
 from .detect import describe, detect_photos
 from .images import read_image
 from .inferencer import OVInferencer
+from .pseudo_labels import pseudo_label
 from .scoring import format_scores, score_results
+from .split import split_annotations, split_benchmark, split_voc
 
 __all__ = [
     'OVInferencer',
+    'convert_release',
     'describe',
     'detect_photos',
+    'format_confidence',
     'format_scores',
+    'measure_confidence',
+    'pseudo_label',
     'read_image',
+    'save_confidence',
     'score_results',
+    'split_annotations',
+    'split_benchmark',
+    'split_voc',
 ]

@@ -6,13 +6,14 @@ from .base_novel_metric import BaseNovelMetric
 from .fpr import allowed_false_positives, false_positive_rate, threshold_for_fpr
 from .matching import GroundTruth
 from .recall import ProposalRecallMetric
-from .split_hook import NovelClassCheckHook
+from .split_hook import NovelBoostHook, NovelClassCheckHook
 
 __all__ = [
     'TARGETS',
     'BackgroundFPMetric',
     'BaseNovelMetric',
     'GroundTruth',
+    'NovelBoostHook',
     'NovelClassCheckHook',
     'ProposalRecallMetric',
     'allowed_false_positives',
