@@ -83,7 +83,7 @@ def convert_release(
     text_tower: PathLike | None = None,
     config: PathLike | None = None,
 ) -> list[Path]:
-    """Convert a detector of the release, its text table, or both. After an error nothing is left.
+    """Convert a detector of the release, its text table, or both. An error leaves no file.
 
     Args:
         checkpoint: A detector. Its averaged weights are taken if it has them.
@@ -114,16 +114,14 @@ def convert_release(
 
 @contextmanager
 def _new_folder(out: Path) -> Iterator[Path]:
-    """Yield a temporary folder that becomes ``out`` once the block has succeeded."""
+    """Yield a temporary folder whose files move to ``out`` once the block has succeeded."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ValueError(f'{out} exists already: give a new or empty folder')
-    out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix='.convert-', dir=out.parent) as parent:
-        folder = Path(parent, out.name)  # the parent is private to its owner, and this is not
-        folder.mkdir()
-        yield folder
-        folder.replace(out)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix='.partial-', dir=out.resolve()) as folder:
+        yield Path(folder)
+        for file in list(Path(folder).iterdir()):
+            file.replace(out / file.name)
 
 
 def _joined_table(text_table: PathLike, wildcard: PathLike | None) -> dict[str, Tensor]:

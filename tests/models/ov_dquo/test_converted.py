@@ -211,9 +211,11 @@ def test_a_vit_takes_names_from_its_table_and_then_from_the_tower(vit, tiny_eva,
     assert set(result.pred_instances.label_names) == {'bus'}
 
 
-def test_a_table_converts_alone(vit, tmp_path):
+def test_a_table_converts_alone_even_into_the_working_folder(vit, tmp_path, monkeypatch):
+    (tmp_path / 'text').mkdir()
+    monkeypatch.chdir(tmp_path / 'text')
     files = dict(text_table=tmp_path / 'table.pt', wildcard=tmp_path / 'wildcard.pt')
-    [path] = convert_release(None, tmp_path / 'text', **files)
+    [path] = convert_release(None, '.', **files)
     with safe_open(path, 'pt') as file:
         assert sorted(file.keys()) == ['cat', 'object', 'traffic light']
 
@@ -236,7 +238,7 @@ def test_a_faulty_key_is_named_and_nothing_is_left(resnet, tmp_path, key, value,
     state = {k: v for k, v in {**state, key: value}.items() if v is not None}
     with pytest.raises(ValueError, match=f'release.pth .*{cause}'):
         convert(state, config)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ['release.pth', 'resnet.py']
+    assert not any((tmp_path / 'out').iterdir())
 
 
 def test_inputs_that_do_not_go_together(resnet, vit, tmp_path, code_pickle):
