@@ -8,7 +8,7 @@ model = dict(
         model_name='hf-hub:timm/vit_base_patch16_clip_224.openai',
         image_size=512,
         out_indices=(5, 7, 11),
-        last_block='value',
+        last_block='qq',
         templates='imagenet',
     ),
     neck=dict(type='ViTNeck', in_channels=[768, 768, 768]),

@@ -53,6 +53,7 @@ class DenseViT(nn.Module):
         self.attention_out = nn.Sequential(last.attn.out_proj, last.ls_1)
         self.mlp = nn.Sequential(last.ln_2, last.mlp, last.ls_2)
         self.head = nn.Sequential(visual.ln_post, _linear(visual.proj.T, None))
+        self.output_dim: int = visual.output_dim
 
     def _take_eva(self, trunk: Any, image_size: int) -> None:
         self._take_stem(trunk.patch_embed.proj, trunk.cls_token, trunk.pos_embed[0], image_size)
@@ -65,6 +66,7 @@ class DenseViT(nn.Module):
         self.attention_out = nn.Sequential(last.attn.norm, last.attn.proj)
         self.mlp = nn.Sequential(last.norm2, last.mlp)
         self.head = nn.Sequential(trunk.norm, trunk.head)
+        self.output_dim = trunk.num_classes
 
     @torch.no_grad()
     def _take_stem(self, patches: Any, token: Tensor, positions: Tensor, image_size: int) -> None:
@@ -84,10 +86,6 @@ class DenseViT(nn.Module):
     @property
     def depth(self) -> int:
         return len(self.blocks) + 1
-
-    @property
-    def output_dim(self) -> int:
-        return self.head[1].out_features
 
     @torch.no_grad()
     def forward(self, images: Tensor, out_indices: Sequence[int]) -> tuple[list[Tensor], Tensor]:

@@ -1,15 +1,14 @@
-import json
+import runpy
+from pathlib import Path
 
 import open_clip
 import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from torchvision.ops import roi_align
-from torchvision.transforms.functional import normalize, to_tensor
 
 from mmdet_ovext.models.clip import CLIPViT
 
@@ -159,24 +158,6 @@ def test_a_table_comes_before_the_tower_and_can_stand_in_for_it(tiny_eva, tmp_pa
 
 
 def test_openais_vit_names_true_voc_boxes(shared):
-    voc = json.loads((shared / 'voc07/val.json').read_text())
-    names = {category['id']: category['name'] for category in voc['categories']}
-    backbone = CLIPViT(
-        'hf-hub:timm/vit_base_patch16_clip_224.openai',
-        image_size=320,
-        out_indices=(11,),
-        templates='a photo of a {}.',
-    )
-    text, right = backbone.text(list(names.values())), []
-    for photo in voc['images'][:12]:
-        image = Image.open(shared / 'voc07/images' / photo['file_name']).convert('RGB')
-        size = torch.tensor(image.size * 2)
-        image.thumbnail((320, 320))
-        x = normalize(to_tensor(image), open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
-        truth = [a for a in voc['annotations'] if a['image_id'] == photo['id'] and not a['iscrowd']]
-        boxes = torch.tensor([a['bbox'] for a in truth])
-        boxes[:, 2:] += boxes[:, :2]
-        _, regions = backbone(x[None], [x.shape[1:]])
-        picks = (regions.fine(boxes[None] / size)[0] @ text.T).argmax(dim=1)
-        right += [list(names)[i] == a['category_id'] for i, a in zip(picks, truth, strict=True)]
-    assert sum(right) / len(right) > 0.5  # chance is 0.05
+    script = runpy.run_path(str(Path(__file__).parents[3] / 'benchmarks/vit_regions.py'))
+    right = script['named_correctly'](shared / 'voc07', photos=10, side=320, last_block='qq')
+    assert sum(right) / len(right) > 0.6  # chance is 0.05
