@@ -74,7 +74,7 @@ class Frozen(nn.Module):
     """Holds a pretrained network that follows its owner between devices, and in nothing else.
 
     The network is no submodule. It therefore stays in eval mode, and checkpoints, optimisers,
-    weight initialisation and DDP never see it. EMA copies it once and never updates it.
+    weight initialisation and DDP never see it. ``ScaledEMA`` shares it with the average.
 
     Args:
         net: The network.
