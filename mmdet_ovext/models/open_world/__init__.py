@@ -1,7 +1,13 @@
 """Open-world pseudo labels: a detector with no classes, and an estimator of foreground."""
 
 from .filters import ProposalFilter, best_overlap
-from .foreground import BACKGROUND_IOU, ForegroundEstimator, pool_boxes, random_background
+from .foreground import (
+    BACKGROUND_IOU,
+    MIN_BOXES,
+    ForegroundEstimator,
+    pool_boxes,
+    random_background,
+)
 from .oln import OLN, CLIPResNetMaps
 from .quality import SigmoidL1Loss
 from .roi_head import OLNBBoxHead, OLNRoIHead
@@ -9,6 +15,7 @@ from .rpn_head import OLNRPNHead
 
 __all__ = [
     'BACKGROUND_IOU',
+    'MIN_BOXES',
     'OLN',
     'CLIPResNetMaps',
     'ForegroundEstimator',

@@ -48,7 +48,8 @@ class OLNRPNHead(RPNHead):
         sizes = [level.shape[2:] for level in cls_scores]
         anchors, valid = self.get_anchors(sizes, batch_img_metas, cls_scores[0].device)
         logits, distances = _per_anchor(cls_scores, 1)[..., 0], _per_anchor(bbox_preds, 4)
-        loss_centerness, loss_bbox, count = [], [], 0
+        # Without a known box, mmdet's IoU is no function of the weights, which would stop DDP.
+        loss_centerness, loss_bbox, count = [], [0 * distances.sum()], 0
         for i, targets in enumerate(batch_gt_instances):
             ignored = batch_gt_instances_ignore[i] if batch_gt_instances_ignore else None
             inside = torch.cat(valid[i])
