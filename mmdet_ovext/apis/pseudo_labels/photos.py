@@ -16,7 +16,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ...formats import FilePath, ImageId, select_classes
-from ...models.open_world import pool_boxes, random_background
+from ...models.open_world import MIN_BOXES, pool_boxes, random_background
 
 BACKGROUND_PER_IMAGE = 3
 
@@ -25,8 +25,10 @@ def known_objects(dataset: dict, base_classes: Sequence[str], path: FilePath) ->
     """Return a COCO data set of all the images, and the base boxes under one class."""
     base = select_classes(dataset, base_classes, path)['annotations']
     boxes = [box for box in base if min(box['bbox'][2:]) > 0]
-    if all(box['iscrowd'] for box in boxes):
-        raise ValueError(f'{path}: no box of a base class is left to train on')
+    if (count := sum(not box['iscrowd'] for box in boxes)) < MIN_BOXES:
+        raise ValueError(
+            f'{path}: it has {count} boxes of base classes, and {MIN_BOXES} are needed'
+        )
     return dict(
         images=[_pick(image, 'id', 'file_name', 'width', 'height') for image in dataset['images']],
         categories=[dict(id=1, name='object')],

@@ -51,8 +51,9 @@ def train(photos: Photos, labels: Path | None, start: Path | None, out: Path) ->
     )
     for mode, part in itertools.product(('val', 'test'), ('cfg', 'dataloader', 'evaluator')):
         config[f'{mode}_{part}'] = None
-    # mmengine shares a run's counters and log with any earlier one of the same name.
-    config.update(work_dir=str(out.parent / 'training'), experiment_name=uuid.uuid4().hex)
+    # mmengine shares a run's counters, log and visualizer with any earlier one of the same name.
+    name = config.visualizer.name = uuid.uuid4().hex
+    config.update(work_dir=str(out.parent / 'training'), experiment_name=name)
     if saved := find_latest_checkpoint(config.work_dir):
         config.update(load_from=str(Path(config.work_dir, Path(saved).name)), resume=True)
     _save(Runner.from_cfg(config).train().state_dict(), out)
