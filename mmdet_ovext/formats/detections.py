@@ -6,6 +6,8 @@ from pathlib import PureWindowsPath
 from .annotations import ImageId, check_annotations, select_classes
 from .records import FilePath
 
+FORMAT_VERSION = 1
+
 
 def translate_detections(
     detections: dict, path: FilePath, dataset: dict, ann_path: FilePath, per_class: bool
@@ -22,8 +24,11 @@ def translate_detections(
     Returns:
         ``dataset`` cut down to the photos and classes of the detections, and a results list.
     """
+    info = detections['info'] if isinstance(detections.get('info'), dict) else {}
+    if (version := info.get('format_version', FORMAT_VERSION)) != FORMAT_VERSION:  # not in others'
+        raise ValueError(f'{path} has format version {version!r}; this reads {FORMAT_VERSION}')
     check_annotations(detections, path)
-    _check_settings(detections, path, per_class)
+    _check_settings(info.get('settings'), len(detections['categories']), path, per_class)
     own_categories = detections['categories']
     dataset = select_classes(dataset, [category['name'] for category in own_categories], ann_path)
     category_ids = {
@@ -40,13 +45,11 @@ def translate_detections(
     ]
 
 
-def _check_settings(detections: dict, path: FilePath, per_class: bool) -> None:
+def _check_settings(settings: object, num_classes: int, path: FilePath, per_class: bool) -> None:
     """Refuse a run that says it followed another protocol, whose figures would not compare."""
-    info = detections['info']
-    settings = info.get('settings') if isinstance(info, dict) else None
     if not isinstance(settings, dict):
         return
-    if per_class and not settings.get('per_class') and len(detections['categories']) > 1:
+    if per_class and not settings.get('per_class') and num_classes > 1:
         problem = 'the classes were asked for in one prompt'
     elif settings.get('score_thr'):
         problem = f'boxes up to a score of {settings["score_thr"]} were dropped'

@@ -22,7 +22,7 @@ def annotations():
 def detections():
     """As ``ovext detect`` writes them: every id is valid in the annotations, and wrong there."""
     return dict(
-        info=dict(settings=dict(per_class=True, score_thr=0.0)),
+        info=dict(format_version=1, settings=dict(per_class=True, score_thr=0.0)),
         images=[
             dict(id=1, file_name='photos/b.jpg', width=20, height=10),
             dict(id=2, file_name='C:\\photos\\a.jpg', width=20, height=10),
@@ -92,6 +92,7 @@ def test_detect_output_is_mapped_by_name_and_scored_on_what_it_covers(score):
         (lambda d: d['images'][0].update(file_name='other/a.jpg'), 'both match image 1'),
         (lambda d: d['images'][0].update(width=40), 'has another size'),
         (lambda d: d['categories'][0].update(name='puppy'), "unknown class 'puppy'"),
+        (lambda d: d.update(info=dict(format_version=2), images=0), 'version 2; this reads 1'),
         (lambda d: d['info']['settings'].update(per_class=False), 'in one prompt.*--per-class'),
         (lambda d: d['info']['settings'].update(score_thr=0.3), '0.3 were dropped.*--score-thr 0'),
     ],
