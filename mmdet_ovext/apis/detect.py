@@ -1,5 +1,6 @@
 """The work of ``ovext detect``: photos in, a COCO data set and drawn pictures out."""
 
+import io
 import os
 import sys
 from collections import defaultdict
@@ -10,13 +11,13 @@ from typing import Any
 from mmengine.structures import InstanceData
 from tqdm import tqdm
 
-from ..formats import atomic_write, refuse_overwriting, write_json
+from ..formats import refuse_overwriting, replace_pictures, write_json
+from ..formats.detections import FORMAT_VERSION
 from ..prompts import class_names
 from ..visualization import draw_detections
 from .images import OUTPUT_MARKER, find_photos, read_image
 from .inferencer import OVInferencer, check_score_thr
 
-FORMAT_VERSION = 1
 RESULTS_FILE = 'detections.json'
 PICTURES_FOLDER = 'drawn'
 
@@ -39,7 +40,8 @@ def detect_photos(
     Args:
         inputs: Files and folders. A photo that is reached twice is done once.
         classes: Class names.
-        out_dir: Receives ``detections.json`` and a folder of drawn pictures.
+        out_dir: Receives ``detections.json`` and a folder of drawn pictures, in place of an
+            earlier run's.
         model: As for :class:`OVInferencer`.
         per_class: As for a call of :class:`OVInferencer`.
         score_thr: Likewise.
@@ -58,42 +60,41 @@ def detect_photos(
 
     inferencer = OVInferencer(model, **model_options)
     score_thr = inferencer.score_thr if score_thr is None else score_thr
-    (out_dir / PICTURES_FOLDER).mkdir(parents=True, exist_ok=True)
-    (out_dir / PICTURES_FOLDER / OUTPUT_MARKER).touch()
+    settings = dict(inferencer.settings, per_class=per_class, score_thr=score_thr)
 
     images: list[dict] = []
     annotations: list[dict] = []
     unreadable = []
     progress = tqdm(photos, unit='photo', leave=False, disable=None)  # None: only on a terminal
-    for image_id, photo in enumerate(progress, start=1):
-        try:
-            image = read_image(photo)
-        except ValueError as error:
-            tqdm.write(f'skipped {error}', file=sys.stderr)
-            unreadable.append(dict(file_name=str(photo), error=str(error)))
-            continue
-        sample = inferencer.predict(
-            image, names, per_class=per_class, score_thr=score_thr, img_path=str(photo)
-        )
-        # The id keeps equal names apart; the cut keeps the name within any file system's limit.
-        picture = f'{PICTURES_FOLDER}/{image_id:05d}_{photo.stem[:50]}.jpg'
-        with atomic_write(out_dir / picture) as file:
-            draw_detections(image, sample.pred_instances).save(file, 'JPEG', quality=90)
-        height, width = image.shape[:2]
-        images.append(
-            dict(id=image_id, file_name=str(photo), width=width, height=height, picture=picture)
-        )
-        annotations += _annotations(sample.pred_instances, image_id, len(annotations) + 1)
-        tqdm.write(f'{photo}: {describe(sample.pred_instances)}')
+    with replace_pictures(out_dir / PICTURES_FOLDER / OUTPUT_MARKER, '*.jpg') as write_picture:
+        for image_id, photo in enumerate(progress, start=1):
+            try:
+                image = read_image(photo)
+            except ValueError as error:
+                tqdm.write(f'skipped {error}', file=sys.stderr)
+                unreadable.append(dict(file_name=str(photo), error=str(error)))
+                continue
+            instances = inferencer.predict(
+                image, names, per_class=per_class, score_thr=score_thr, img_path=str(photo)
+            ).pred_instances
+            # The id keeps equal names apart; the cut keeps the name within any file system's limit.
+            name = f'{image_id:05d}_{photo.stem[:50]}.jpg'
+            draw_detections(image, instances).save(jpeg := io.BytesIO(), 'JPEG', quality=90)
+            write_picture(name, jpeg.getvalue())
+            (height, width), picture = image.shape[:2], f'{PICTURES_FOLDER}/{name}'
+            images.append(
+                dict(id=image_id, file_name=str(photo), width=width, height=height, picture=picture)
+            )
+            annotations += _annotations(instances, image_id, len(annotations) + 1)
+            tqdm.write(f'{photo}: {describe(instances)}')
 
-    settings = dict(inferencer.settings, per_class=per_class, score_thr=score_thr)
-    dataset = dict(
-        info=dict(format_version=FORMAT_VERSION, settings=settings, unreadable=unreadable),
-        images=images,
-        categories=[dict(id=index, name=name) for index, name in enumerate(names, start=1)],
-        annotations=annotations,
-    )
-    write_json(out_dir / RESULTS_FILE, dataset)
+        dataset = dict(
+            info=dict(format_version=FORMAT_VERSION, settings=settings, unreadable=unreadable),
+            images=images,
+            categories=[dict(id=index, name=name) for index, name in enumerate(names, start=1)],
+            annotations=annotations,
+        )
+        write_json(out_dir / RESULTS_FILE, dataset)
     print(_summary(dataset, out_dir))
     return dataset
 

@@ -1,7 +1,7 @@
 """Readers and writers of the files that users bring. Errors name the file and the cause."""
 
 from .annotations import ImageId, is_lvis, read_annotations, restrict_classes, select_classes
-from .outputs import atomic_write, refuse_overwriting, write_json
+from .outputs import atomic_write, refuse_overwriting, replace_pictures, write_json
 from .probes import Probe, list_probes, require_negative_prompt
 from .pseudo_labels import read_pseudo_labels
 from .records import FilePath, read_json
@@ -23,6 +23,7 @@ __all__ = [
     'read_results',
     'read_voc',
     'refuse_overwriting',
+    'replace_pictures',
     'require_negative_prompt',
     'restrict_classes',
     'select_classes',

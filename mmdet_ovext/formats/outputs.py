@@ -1,9 +1,10 @@
 """Output files that appear whole or not at all, and never in place of an input."""
 
+import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -37,3 +38,38 @@ def write_json(path: str | os.PathLike, content: Any) -> None:
     """Write a JSON file atomically."""
     with atomic_write(path) as file:
         file.write(json.dumps(content).encode() + b'\n')
+
+
+@contextmanager
+def replace_pictures(ledger: Path, pattern: str) -> Iterator[Callable[[str, bytes], None]]:
+    """Write files by name beside ``ledger``, and at the end remove those left from earlier runs.
+
+    The ledger has a hash of the name and content of each file written, even by a run that was
+    killed. So a file that a user added, renamed or edited is never removed.
+
+    Args:
+        ledger: A hidden file in the output folder.
+        pattern: A glob that matches every name, such as ``'*.jpg'``.
+    """
+    folder, stamps = ledger.parent, []
+    folder.mkdir(parents=True, exist_ok=True)
+    ledger.touch()
+
+    def write(name: str, content: bytes) -> None:
+        stamps.append(_stamp(name, content))
+        with ledger.open('ab') as file:
+            file.write(b'\n' + stamps[-1])
+        with atomic_write(folder / name) as picture:
+            picture.write(content)
+
+    yield write
+    if stale := set(ledger.read_bytes().split()).difference(stamps):
+        for path in folder.glob(pattern):
+            if path.is_file() and _stamp(path.name, path.read_bytes()) in stale:
+                path.unlink()
+    with atomic_write(ledger) as file:
+        file.write(b'\n'.join(stamps))
+
+
+def _stamp(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(os.fsencode(name) + b'/' + content).hexdigest().encode()

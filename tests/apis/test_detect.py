@@ -114,3 +114,16 @@ def test_bad_arguments_fail_before_the_model_loads(patches):
 def test_a_string_is_one_input(color_model, patches):
     save(patches, 'in/x.png')
     assert file_names(detect_photos('in', 'red', 'out', model=color_model())) == ['in/x.png']
+
+
+def test_a_second_run_removes_the_pictures_of_the_first_and_nothing_else(color_model, patches):
+    save(patches, 'a.png', 'b.png', 'c.png')
+    config = color_model()
+    detect_photos(['a.png', 'b.png', 'c.png'], 'red', 'out', model=config)
+    Path('out/drawn/00009_copy.jpg').write_bytes(Path('out/drawn/00002_b.jpg').read_bytes())
+    Path('out/drawn/00003_c.jpg').write_text('edited')
+    dataset = detect_photos(['a.png', 'c.png'], 'blue', 'out', model=config)
+    listed = [Path(image['picture']).name for image in dataset['images']]
+    assert listed == ['00001_a.jpg', '00002_c.jpg']
+    left = sorted(path.name for path in Path('out/drawn').glob('*.jpg'))
+    assert left == [*listed, '00003_c.jpg', '00009_copy.jpg']

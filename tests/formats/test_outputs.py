@@ -2,7 +2,7 @@ import errno
 
 import pytest
 
-from mmdet_ovext.formats import atomic_write, refuse_overwriting, write_json
+from mmdet_ovext.formats import atomic_write, refuse_overwriting, replace_pictures, write_json
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(tmp_path):
@@ -21,3 +21,25 @@ def test_an_input_is_recognised_through_links_and_folders(tmp_path):
     for output in (tmp_path / 'in.json', tmp_path / 'link.json', tmp_path):
         with pytest.raises(ValueError, match='in.json: .* overwrite'):
             refuse_overwriting([tmp_path / 'in.json'], output)
+
+
+def test_a_killed_run_removes_nothing_and_the_next_one_clears_up_after_it(tmp_path):
+    def run(names, killed=False):
+        with replace_pictures(tmp_path / '.ledger', '*.png') as write:
+            for name in names:
+                write(f'{name}.png', b'the same')
+            if killed:
+                raise KeyboardInterrupt
+
+    def pictures():
+        return ''.join(sorted(path.stem for path in tmp_path.glob('*.png')))
+
+    run('ab')
+    with pytest.raises(KeyboardInterrupt):
+        run('c', killed=True)
+    assert pictures() == 'abc'
+    run('bd')
+    assert pictures() == 'bd'
+    (tmp_path / 'a.png').write_bytes(b'the same')  # put back by the user
+    run('')
+    assert pictures() == 'a'
