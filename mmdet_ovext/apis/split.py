@@ -11,6 +11,7 @@ from mmengine.config import Config, ConfigDict
 from ..formats import (
     FilePath,
     read_annotations,
+    read_json,
     read_voc,
     refuse_overwriting,
     restrict_classes,
@@ -20,7 +21,6 @@ from ..formats import (
     write_json,
 )
 from ..paths import config_path
-from ..prompts import class_names
 
 __all__ = ['describe_split', 'split_annotations', 'split_benchmark', 'split_voc']
 
@@ -47,7 +47,8 @@ def split_annotations(
 
     Args:
         ann_path: COCO or LVIS annotations.
-        out: The folder to write, which also gets a link named ``images``.
+        out: The folder to write, which also gets a link named ``images``. A file of one of these
+            names that is there already must have the same content.
         images: The folder that the file names are relative to.
         novel_classes: Names to hold out of training.
         val_file: Annotations to validate on. By default some photos of ``ann_path`` are drawn.
@@ -58,9 +59,8 @@ def split_annotations(
         The content of each file written, by its name.
     """
     sources = [_Source(read_annotations(path), path) for path in (ann_path, val_file) if path]
-    novel = class_names(novel_classes) if novel_classes else ()
     train, val = _train_and_val(sources, val_fraction, seed)
-    return _write(train, val, out, images, novel_classes=novel)
+    return _write(train, val, out, images, novel_classes=novel_classes)
 
 
 def split_voc(
@@ -173,8 +173,14 @@ def _write(
     }
     if not files['train_base.json']['annotations']:
         raise ValueError(f'{train.path}: no box of a base class is left to train on')
-    for name in files:
-        refuse_overwriting([train.path, val.path], Path(out, name))
+    for name, dataset in files.items():
+        refuse_overwriting([train.path, val.path], path := Path(out, name))
+        # It is the user's own, or of a split whose pseudo labels would leak into this one.
+        if path.exists() and read_json(path) != dataset:
+            raise ValueError(
+                f'{path} exists and holds other data: choose another output, or delete the '
+                'earlier split and any pseudo labels made from it'
+            )
     if images is not None:
         _link_images([train, val], Path(images), Path(out, 'images'))
     for name, dataset in files.items():

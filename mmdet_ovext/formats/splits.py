@@ -31,7 +31,7 @@ def split_classes(
             or the text encoder could not tell two names apart.
     """
     categories = sorted(dataset['categories'], key=lambda category: category['id'])
-    novel = tuple(novel_classes)
+    novel = class_names(novel_classes) if novel_classes else ()
     if novel_where:
         for category in categories:
             if missing := [key for key in novel_where if key not in category]:
@@ -44,6 +44,8 @@ def split_classes(
                 novel += (category['name'],)
     if base_classes is None:
         base_classes = [c['name'] for c in categories if c['name'] not in novel]
+    else:
+        base_classes = class_names(base_classes)
     select_classes(dataset, [*base_classes, *novel], path)
     try:
         class_names([*base_classes, *novel])

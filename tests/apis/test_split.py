@@ -53,9 +53,9 @@ def main(monkeypatch, tmp_path):
 
 @pytest.fixture
 def split(main):
-    def split(options, *paths):
-        assert main(['split', *map(str, paths), *options.split(), '--out', 'out']) == 0
-        return [read_annotations(f'out/{name}.json') for name in ('train', 'train_base', 'val')]
+    def split(options, *paths, out='out'):
+        assert main(['split', *map(str, paths), *options.split(), '--out', out]) == 0
+        return [read_annotations(f'{out}/{name}.json') for name in ('train', 'train_base', 'val')]
 
     return split
 
@@ -75,7 +75,21 @@ def test_own_file_is_divided_and_its_base_file_has_nothing_novel(split, capsys):
         'train_base.json: 8 images, 8 boxes of 1 base classes',
         'val.json: 2 images, 2 boxes of 1 base classes, 2 boxes of 1 novel classes',
     ]
-    assert split(OWN)[2] == val != split(f'{OWN} --seed 1')[2]
+    assert split(OWN)[2] == val != split(f'{OWN} --seed 1', out='other')[2]
+
+
+def test_every_novel_option_counts(split):
+    save('mine.json', range(10), [(1, 'ant'), (2, 'bus'), (3, 'yak')])
+    _, base, _ = split(f'{OWN} --novel-classes yak')
+    assert {box[1] for box in boxes(base)} == {'ant'}
+
+
+def test_another_split_does_not_replace_the_first(main, split, capsys):
+    save('mine.json', range(10))
+    first = split(OWN)
+    assert main(['split', *OWN.replace('bus', 'ant').split(), '--out', 'out']) == 2
+    assert 'out/train.json exists and holds other data' in capsys.readouterr().err
+    assert read_annotations('out/train_base.json') == first[1]
 
 
 def test_a_validation_file_may_have_its_own_ids_and_the_only_novel_boxes(split):
@@ -100,6 +114,7 @@ def test_a_validation_file_may_have_its_own_ids_and_the_only_novel_boxes(split):
         ('mine.json', 'give --images'),
         ('mine.json --images .', '.jpg: no such photo, though mine.json lists it'),
         ('val.json --images photos --out .', 'val.json: the output val.json could overwrite'),
+        (f'{OWN} --out .', 'val.json exists and holds other data'),
         (f'{OWN} --out taken', 'taken/images exists and is not photos'),
         ('. --benchmark ov-lvis', 'lvis_v1_train.json: no such file'),
     ],

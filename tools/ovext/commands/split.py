@@ -17,7 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('--out', required=True, metavar='DIR', help='gets train.json, train_base.json, val.json')
     add('--benchmark', choices=[name for name in _OPTIONS if name], help='use its files and split')
     add('--images', metavar='DIR', help='the photos of a file of your own; linked as OUT/images')
-    add('--novel-classes', nargs='+', metavar='NAME', help='classes of that file to hold out')
+    add(
+        '--novel-classes',
+        nargs='+',
+        action='extend',
+        metavar='NAME',
+        help='classes of that file to hold out',
+    )
     add('--val-file', metavar='FILE', help='validate on this, not on a part of SOURCE')
     add(
         '--image-sets',
