@@ -13,10 +13,10 @@ from ..evaluation.confidence import (
 )
 from ..formats import (
     FilePath,
-    atomic_write,
     read_annotations,
     read_results,
     refuse_overwriting,
+    replace_pictures,
     split_classes,
     write_json,
 )
@@ -24,7 +24,8 @@ from ..visualization.confidence import confidence_plots
 
 __all__ = ['format_confidence', 'measure_confidence', 'save_confidence']
 
-VERSION = 1
+FORMAT_VERSION = 1
+LEDGER = '.ovext-plots'
 
 
 def measure_confidence(
@@ -60,6 +61,8 @@ def measure_confidence(
         novel_classes=novel_classes,
         novel_where=novel_where,
     )
+    if not novel:
+        raise ValueError(f'{ann_path}: no category is novel, given novel_where={novel_where}')
     used, models, first = {*base, *novel}, {}, None
     for model, path in results.items():
         covered, answers = read_results(path, dataset, ann_path, per_class=False)
@@ -82,19 +85,19 @@ def measure_confidence(
             for split, names in zip(SPLITS, (base, novel), strict=True)
         }
         models[model] = dict(results=str(path), images=len(image_ids), **summarise(splits))
-    edges = BIN_EDGES.tolist()
-    return dict(version=VERSION, annotations=str(ann_path), bin_edges=edges, models=models)
+    header = dict(format_version=FORMAT_VERSION, annotations=str(ann_path))
+    return dict(header, bin_edges=BIN_EDGES.tolist(), models=models)
 
 
 def save_confidence(report: dict, out_dir: FilePath) -> list[Path]:
-    """Write a report's plots and ``confidence.json``, and return their paths."""
-    plots = {Path(out_dir, name): png for name, png in confidence_plots(report).items()}
-    paths = [*plots, Path(out_dir, 'confidence.json')]
+    """Write a report's plots and ``confidence.json`` over an earlier one's, and list them."""
+    plots = confidence_plots(report)
+    paths = [Path(out_dir, name) for name in (*plots, 'confidence.json')]
     inputs = [report['annotations'], *(model['results'] for model in report['models'].values())]
     for path in paths:
         refuse_overwriting(inputs, path)
-    for path, png in plots.items():
-        with atomic_write(path) as file:
-            file.write(png)
-    write_json(paths[-1], report)
+    with replace_pictures(Path(out_dir, LEDGER), '*.png') as write_plot:
+        for name, png in plots.items():
+            write_plot(name, png)
+        write_json(paths[-1], report)
     return paths

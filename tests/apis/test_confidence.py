@@ -186,6 +186,11 @@ def test_names_stay_text_and_many_classes_get_pages(measure, monkeypatch, tmp_pa
     assert written == ['overall.png', 'novel-1.png', 'novel-2.png', 'confidence.json']
     assert sorted(path.name for path in tmp_path.iterdir()) == ['ann.json', 'mine.json', 'out']
 
+    (tmp_path / 'out/base-7.png').write_text('not a plot')
+    save_confidence(measure(novel_classes='bus'), 'out')
+    left = sorted(path.stem for path in tmp_path.glob('out/*.png'))
+    assert left == ['base-1', 'base-7', 'novel-1', 'overall']
+
 
 def test_the_command_compares_two_models(command, save, capsys, tmp_path):
     files = save('a/r.json', results()), save('b/r.json', results([*BOXES, (2, BUS, RIGHT, 0.8)]))
@@ -194,7 +199,7 @@ def test_the_command_compares_two_models(command, save, capsys, tmp_path):
     assert ['a/r.json', 'novel', '2', '1', '0.160', '0.160', '0.160'] in rows
     assert ['b/r.json', 'gap', '-', '-', '0.260', '0.260', '0.260'] in rows
     report = json.loads((tmp_path / 'confidence.json').read_text())
-    assert report['version'] == 1 and report['models']['b/r.json']['novel']['missed'] == 0
+    assert report['format_version'] == 1 and report['models']['b/r.json']['novel']['missed'] == 0
     assert {Image.open(f'{name}.png').format for name in ('overall', 'novel-1', 'base-1')} == {
         'PNG'
     }
@@ -205,6 +210,8 @@ def test_the_command_compares_two_models(command, save, capsys, tmp_path):
     [
         ('r.json --novel-classes buss', "unknown class 'buss'"),
         ('r.json --novel-where frequency r', "has no 'frequency'"),
+        ('r.json --novel-where name Bus', 'ann.json: no category is novel'),
+        ('r.json --novel-classes buss --novel-classes bus', "unknown class 'buss'"),
         ('r.json r.json --novel-classes bus', 'a different name for each of the 2 results'),
         ('r.json --names a b --novel-classes bus', 'a different name for each of the 1 results'),
         ('logits.json --novel-classes bus', 'logits.json: image 1 has a score outside 0 to 1'),

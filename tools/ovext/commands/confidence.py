@@ -13,16 +13,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='for each model, a COCO results list or the output of detect',
     )
     add('--ann', required=True, metavar='ANNOTATIONS', help='the ground truth, in COCO format')
+    names = dict(nargs='+', action='extend', metavar='NAME')
     novel = parser.add_mutually_exclusive_group(required=True).add_argument
-    novel('--novel-classes', nargs='+', default=(), metavar='NAME', help='held out in training')
+    novel('--novel-classes', **names, help='held out in training')
     novel(
         '--novel-where',
         nargs=2,
         metavar=('FIELD', 'VALUE'),
         help="or the categories with this field, such as LVIS's: frequency r",
     )
-    add('--base-classes', nargs='+', metavar='NAME', help='(default: all the others)')
-    add('--names', nargs='+', metavar='NAME', help='of the models (default: of their files)')
+    add('--base-classes', **names, help='(default: all the others)')
+    add('--names', **names, help='of the models (default: of their files)')
     add('--out', required=True, metavar='DIR', help='for the plots and confidence.json')
 
 
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     report = measure_confidence(
         dict(zip(names, args.results, strict=True)),
         args.ann,
-        novel_classes=args.novel_classes,
+        novel_classes=args.novel_classes or (),
         novel_where=dict([args.novel_where]) if args.novel_where else None,
         base_classes=args.base_classes,
     )
