@@ -10,6 +10,7 @@ from ...formats import FilePath, read_json, write_json
 
 FORMAT_VERSION = 1
 RECORD = 'run.json'
+RESULTS = ('pseudo.json', 'round*/*.json', 'round*/**/*.pth')
 
 
 def hash_json(content: Any) -> str:
@@ -21,10 +22,13 @@ def hash_files(paths: Iterable[FilePath]) -> str:
     return hash_json([hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths])
 
 
-def claim_folder(out: Path, inputs: dict[str, str]) -> None:
+def claim_folder(out: Path, inputs: dict[str, str]) -> bool:
     """Start a run in ``out``, or check that the one there has the same hashes of its ``inputs``.
 
-    A run that has finished no stage may be replaced, so a mistake can be corrected in place.
+    A run that has no result yet may be replaced, so a mistake can be corrected in place.
+
+    Returns:
+        Whether the run has results to go on from.
 
     Raises:
         ValueError: The folder holds a different run, or files that are no run's.
@@ -32,16 +36,15 @@ def claim_folder(out: Path, inputs: dict[str, str]) -> None:
     record = dict(format_version=FORMAT_VERSION, **inputs)
     if out.is_file():
         raise ValueError(f'{out}: the output folder is a file')
-    if not (out / RECORD).exists():
-        if any(out.glob('[!.]*')):
-            raise ValueError(
-                f'{out} holds files, but no run of pseudo-label: choose another output'
-            )
-    elif any(out.glob('round*/*.json')) or any(out.glob('round*/**/*.pth')):
-        earlier = read_json(out / RECORD)
-        if changed := [key for key, value in record.items() if earlier.get(key) != value]:
-            raise ValueError(
-                f'{out} holds a run that differs in its {" and ".join(changed)}: choose another '
-                'output, or delete this one'
-            )
+    earlier: Any = read_json(out / RECORD) if (out / RECORD).exists() else None
+    is_run = isinstance(earlier, dict) and earlier.keys() >= record.keys()
+    if not is_run and any(out.glob('[!.]*')):
+        raise ValueError(f'{out} holds files, but no run of pseudo-label: choose another output')
+    resumes = any(path for pattern in RESULTS for path in out.glob(pattern))
+    if resumes and (changed := [key for key, value in record.items() if earlier[key] != value]):
+        raise ValueError(
+            f'{out} holds a run that differs in its {" and ".join(changed)}: choose another '
+            'output, or delete this one'
+        )
     write_json(out / RECORD, record)
+    return resumes

@@ -15,8 +15,10 @@ from mmengine.runner import Runner
 from torch import Tensor
 from tqdm import tqdm
 
+from ...datasets.transforms.image_size import CheckImageSize
 from ...formats import FilePath, ImageId, select_classes
 from ...models.open_world import MIN_BOXES, pool_boxes, random_background
+from ..images import read_image
 
 BACKGROUND_PER_IMAGE = 3
 
@@ -24,10 +26,11 @@ BACKGROUND_PER_IMAGE = 3
 def known_objects(dataset: dict, base_classes: Sequence[str], path: FilePath) -> dict:
     """Return a COCO data set of all the images, and the base boxes under one class."""
     base = select_classes(dataset, base_classes, path)['annotations']
-    boxes = [box for box in base if min(box['bbox'][2:]) > 0]
+    boxes = [box for box in base if min(box['bbox'][2:]) >= 1]  # mmdet skips the others
     if (count := sum(not box['iscrowd'] for box in boxes)) < MIN_BOXES:
         raise ValueError(
-            f'{path}: it has {count} boxes of base classes, and {MIN_BOXES} are needed'
+            f'{path}: it has {count} boxes of base classes that are a pixel or more a side, and '
+            f'{MIN_BOXES} are needed'
         )
     return dict(
         images=[_pick(image, 'id', 'file_name', 'width', 'height') for image in dataset['images']],
@@ -102,6 +105,13 @@ class Photos:
         boxes = [box for box in self.known['annotations'] if not box['iscrowd']]
         sides = torch.tensor([box['bbox'][2:] for box in boxes])
         return (sides / torch.tensor([self.sizes[box['image_id']] for box in boxes])).clamp(max=1)
+
+    def check(self) -> None:
+        """Decode every photo. Mending one later would change the inputs, and void the training."""
+        for image_id, path in tqdm(self.paths.items(), 'checking', leave=False, disable=None):
+            width, height = self.sizes[image_id]
+            shape = read_image(path).shape[:2]
+            CheckImageSize()(dict(img_path=path, ori_shape=shape, width=width, height=height))
 
     def background(self, image_id: ImageId, avoid: list, generator: torch.Generator) -> Tensor:
         """Draw a few boxes, in the shapes of base objects, away from the records in ``avoid``."""

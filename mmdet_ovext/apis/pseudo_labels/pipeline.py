@@ -17,7 +17,6 @@ from ...formats import (
 )
 from ...formats.pseudo_labels import Proposal, UnknownBox, read_proposals
 from ...paths import config_path
-from ...prompts import class_names
 from ...visualization.contact_sheet import contact_sheet, draw_tile
 from ..images import read_image
 from . import stages
@@ -70,7 +69,14 @@ def pseudo_label(
     if rounds < 1:
         raise ValueError(f'rounds must be at least 1, got {rounds}')
     out, dataset = Path(out_dir).absolute(), read_annotations(ann_path)
-    base, novel = _split(dataset, ann_path, base_classes, novel_classes)
+    marked = any(category.get('split') == 'novel' for category in dataset['categories'])
+    base, novel = split_classes(
+        dataset,
+        ann_path,
+        base_classes=base_classes,
+        novel_classes=novel_classes,
+        novel_where=dict(split='novel') if marked else None,
+    )
     config = config or config_path(DEFAULT_CONFIG)
     known = known_objects(dataset, base, ann_path)
     photos = Photos(known, out / 'known.json', Path(images).absolute(), read_settings(config))
@@ -79,7 +85,9 @@ def pseudo_label(
         photos.config.model.soco_weights = str(soco_weights)
     given = [path for path in (ann_path, config, soco_weights, seeds) if path]
     refuse_overwriting([*given, images], out)
-    claim_folder(out, _fingerprint(photos, seed_boxes, ann_path))
+    print(f'Classes: {len(base)} to learn from, {len(novel)} held out', flush=True)
+    if not claim_folder(out, _fingerprint(photos, seed_boxes, ann_path)):
+        photos.check()
     write_json(photos.known_file, known)
 
     init_default_scope('mmdet')
@@ -121,19 +129,6 @@ def _run_round(
     proposals = read_proposals(boxes, photos.sizes, photos.known_file)
     estimator = stage(ESTIMATOR, stages.fit_estimator, proposals)
     stage(LABELS, stages.weigh, proposals, estimator)
-
-
-def _split(
-    dataset: dict, path: FilePath, base: Sequence[str] | None, novel: Sequence[str]
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    marked = all('split' in category for category in dataset['categories'])  # by `ovext split`
-    return split_classes(
-        dataset,
-        path,
-        base_classes=None if base is None else class_names(base),
-        novel_classes=class_names(novel) if novel else (),
-        novel_where=dict(split='novel') if marked else None,
-    )
 
 
 def _fingerprint(

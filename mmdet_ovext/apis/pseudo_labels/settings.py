@@ -45,6 +45,7 @@ def _check(settings: Any) -> None:
     for key in ('min_area', 'max_area'):
         field(values, key, lambda v: v <= 1, 'a share of the image, not pixels')
     field(values, 'centre', lambda v: is_number(v) and 0 < v <= 1, 'above 0 and at most 1')
+    field(values, 'later_rounds', lambda v: isinstance(v, dict), 'a dict, which may be empty')
 
 
 def _check_keys(given: Any, keys: Collection[str]) -> None:

@@ -205,7 +205,7 @@ def test_stages_of_other_inputs_are_never_reused(root, finished, changed):
     ('options', 'message'),
     [
         (dict(novel_classes=['palet']), "unknown class 'palet'"),
-        (dict(novel_classes=['pallet', 'crate']), 'no base class|0 boxes of base classes'),
+        (dict(novel_classes=['pallet', 'crate']), '0 boxes of base classes'),
         (dict(rounds=0), 'at least 1'),
         (dict(out='.'), 'could overwrite this input'),
         (dict(out='out/round1'), 'holds files, but no run'),
@@ -224,6 +224,7 @@ def test_bad_arguments(root, options, message):
         ("pseudo_labels['estimator'] = dict(rnak=8)", 'rnak'),
         ("pseudo_labels['estimator'] = dict(centre=0)", 'centre'),
         ("pseudo_labels['boxes_per_image'] = -1", 'boxes_per_image'),
+        ("pseudo_labels['later_rounds'] = None", 'later_rounds'),
         ('pseudo_labels = None', 'no pseudo_labels'),
     ],
 )
@@ -241,6 +242,47 @@ def test_a_missing_photo_fails_before_training(root):
     assert not (root / 'new').exists()
 
 
+@pytest.mark.parametrize(
+    ('spoil', 'message'),
+    [
+        (lambda path: path.write_bytes(b''), 'not a photo'),
+        (lambda path: Image.new('RGB', (80, 120)).save(path), 'the upright photo is 80 x 120'),
+    ],
+)
+def test_a_bad_photo_with_no_base_box_fails_before_training(root, epochs, spoil, message):
+    spoil(root / 'images/11.png')
+    with pytest.raises(ValueError, match=rf'11\.png: {message}'):
+        label(root, 'new')
+    assert not epochs
+
+
+def test_boxes_given_as_shares_of_the_photo_are_refused(root):
+    edit(root / 'train.json', lambda d: [b.update(bbox=[0, 0, 0.4, 0.3]) for b in d['annotations']])
+    with pytest.raises(ValueError, match=r'train\.json: it has 0 boxes .* a pixel or more'):
+        label(root, 'new')
+
+
+def test_a_class_marked_as_novel_is_never_learned_from(root):
+    edit(root / 'train.json', lambda dataset: dataset['categories'][1].update(split='novel'))
+    with pytest.raises(ValueError, match="'crate' has no 'split'"):
+        label(root, 'new', novel_classes=())
+
+
+@pytest.mark.parametrize('content', [dict(format_version=1, lr=0.1), ['a list']])
+def test_another_programs_run_json_is_left_alone(root, content):
+    write_json(root / 'theirs/run.json', content)
+    with pytest.raises(ValueError, match='holds files, but no run'):
+        label(root, 'theirs')
+    assert read_json(root / 'theirs/run.json') == content
+
+
+def test_labels_without_their_rounds_are_not_passed_off_as_another_runs(root):
+    for number in (1, 2):
+        shutil.rmtree(root / f'out/round{number}')
+    with pytest.raises(ValueError, match='differs in its base boxes'):
+        label(root, novel_classes=['crate'])
+
+
 def test_the_command_holds_out_marked_classes_and_prints_the_report(root, capsys, monkeypatch):
     monkeypatch.syspath_prepend(resource_path('tools'))
     main = importlib.import_module('ovext.cli').main
@@ -254,6 +296,7 @@ def test_the_command_holds_out_marked_classes_and_prints_the_report(root, capsys
     options = [str(part) for flag, path in paths.items() for part in (flag, root / path)]
     assert main(['pseudo-label', str(root / 'train.json'), *options, '--rounds', '1']) == 0
     printed = capsys.readouterr().out
+    assert printed.startswith('Classes: 1 to learn from, 1 held out')
     assert 'started' not in printed and 'recall_75' in printed
     assert read_json(root / 'out/pseudo.json') == read_json(root / 'out/round1/pseudo.json')
     assert len(read_json(root / 'out/report.json')['rounds']) == 1
