@@ -36,10 +36,15 @@ def class_names(text: str | Iterable[str]) -> tuple[str, ...]:
                 f'class name {name[:40]!r}... has {len(name):,} characters; '
                 f'the limit is {MAX_NAME_LENGTH}'
             )
-        key = ' '.join(name.lower().replace('_', ' ').split())
+        key = plain_name(name)
         if not key:
             raise ValueError(f'class name {name!r} is blank')
         if key in seen:
             raise ValueError(f'class name {name!r} is repeated (first given as {seen[key]!r})')
         seen[key] = name
     return names
+
+
+def plain_name(name: str) -> str:
+    """Return a name as the text encoders read it: without case, underscores or extra spaces."""
+    return ' '.join(name.lower().replace('_', ' ').split())

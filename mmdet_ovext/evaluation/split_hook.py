@@ -6,6 +6,8 @@ from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
+from ..prompts import plain_name
+
 
 @HOOKS.register_module()
 class NovelClassCheckHook(Hook):
@@ -34,7 +36,8 @@ class NovelClassCheckHook(Hook):
         self._check(_metainfo(runner.test_dataloader), 'test_dataloader')
 
     def _check(self, metainfo: dict, loader: str) -> None:
-        if seen := sorted(self.trained.intersection(metainfo.get('novel_classes', ()))):
+        trained, novel = set(map(plain_name, self.trained)), metainfo.get('novel_classes', ())
+        if seen := sorted(name for name in novel if plain_name(name) in trained):
             raise ValueError(
                 f'{loader}.dataset.novel_classes has {seen}, which the model is trained on: '
                 'hold out the same classes in training, or take these off the list'
