@@ -68,7 +68,13 @@ class BaseNovelDataset(CocoDataset):
                 items[image_id]['instances'].append(
                     dict(bbox=box, bbox_label=unknown_label(weight), ignore_flag=0)
                 )
+        for item in items.values():
+            del item['text']  # items are pickled one by one: on LVIS, a gigabyte of names a rank
         return list(items.values())
+
+    def get_data_info(self, idx: int) -> dict:
+        item = super().get_data_info(idx)
+        return dict(item, text=self._metainfo['classes'])
 
     def _split(self, dataset: dict) -> dict:
         """Keep the classes of this mode, ordered by id, and name them in the metainfo."""

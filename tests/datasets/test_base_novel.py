@@ -58,6 +58,7 @@ def test_training_sees_base_and_unknown_boxes_and_nothing_novel(build):
     assert gt.weights.tolist() == pytest.approx([1, 0.123456, 1], abs=1e-7)
     assert 'bus' not in repr((dataset.metainfo, dataset.get_data_info(0)))
     assert dataset.get_cat_ids(0) == [0, 1]
+    assert b'zebra' not in dataset.data_bytes.tobytes()  # the names are not stored with each image
 
 
 def test_testing_sees_all_classes_in_the_order_of_their_ids(build, tmp_path):
