@@ -2,19 +2,16 @@
 
 from pathlib import Path
 
-from mmengine.runner.checkpoint import CheckpointLoader
 from torch import Tensor
 
 from .eva_clip import from_eva_clip, is_eva_clip
-from .loading import state_dict_of
+from .loading import read_state_dict
 
 _TEMPERATURES = ('logit_scale', 'text.logit_scale')  # detection has a fixed one
 
 
 def read_clip(path: str | Path) -> dict[str, Tensor]:
     """Return the file's towers under open_clip's names."""
-    checkpoint = CheckpointLoader.load_checkpoint(str(path), 'cpu')
-    stored = next((checkpoint[key] for key in ('model', 'module') if key in checkpoint), None)
-    state = state_dict_of(checkpoint if stored is None else {'state_dict': stored}, str(path))
+    state = read_state_dict(path, under=('model', 'module'))
     state = {key: value for key, value in state.items() if key not in _TEMPERATURES}
     return from_eva_clip(state) if is_eva_clip(state) else state

@@ -24,14 +24,18 @@ def load_weights(model: nn.Module, path: str | Path) -> None:
     load_state_dict(model, fit_state_dict(model, read_state_dict(path), str(path)))
 
 
-def read_state_dict(path: str | Path) -> dict[str, Tensor]:
-    """Return the weights in a checkpoint file or URL, on the CPU."""
-    return state_dict_of(CheckpointLoader.load_checkpoint(str(path), 'cpu'), str(path))
+def read_state_dict(path: str | Path, under: Sequence[str] = ()) -> dict[str, Tensor]:
+    """Return :func:`state_dict_of` a checkpoint file or URL, on the CPU."""
+    return state_dict_of(CheckpointLoader.load_checkpoint(str(path), 'cpu'), str(path), under)
 
 
-def state_dict_of(checkpoint: dict, source: str) -> dict[str, Tensor]:
-    """Return the weights in a checkpoint or bare state dict, without DDP's ``module.`` prefix."""
-    stored = checkpoint.get('state_dict', checkpoint)
+def state_dict_of(checkpoint: dict, source: str, under: Sequence[str] = ()) -> dict[str, Tensor]:
+    """Return the weights in a checkpoint or bare state dict, without DDP's ``module.`` prefix.
+
+    They are the first of the entries ``under`` that it has, or else its ``state_dict``.
+    """
+    entries = (checkpoint[key] for key in (*under, 'state_dict') if key in checkpoint)
+    stored = next(entries, checkpoint)
     if not isinstance(stored, dict) or not stored:
         raise ValueError(f'{source} holds no weights')
     for key, value in stored.items():
