@@ -39,6 +39,7 @@ RELEASES = {  # by the width of CLIP's embeddings
     512: Release('ov-dquo_eva02-b16_8xb4-35e_ov-lvis.py', 'EVA02-B-16', 8),
     768: Release('ov-dquo_eva02-l14_8xb4-35e_ov-lvis.py', 'EVA02-L-14-336', 8),
 }
+WEIGHTS = ('ema_model', 'model')  # a checkpoint's entries, in order of preference
 WILDCARD = 'object'
 TEXT_PROJECTION = 'text_projection.layers.0.weight'
 
@@ -167,7 +168,7 @@ def _convert_detector(
         backbone += ["templates='imagenet'", 'max_tokens=15', 'region_prompt=None']
     else:
         table = "folder + '/text.safetensors'" if text_table else 'None'
-        backbone += ["last_block='value'", f'text_table={table}']
+        backbone += [f'text_table={table}']
     configs = {
         'benchmark.py': BENCHMARK.format(base=base, backbone=',\n        '.join(backbone)),
         'detect.py': DETECT.format(backbone='backbone=dict(max_tokens=None), ' * is_resnet),
@@ -194,10 +195,9 @@ def _convert_detector(
 def _read_release(path: str) -> tuple[Converted, Any]:
     """Return the weights in our names, and the options of the run if it saved them."""
     stored = CheckpointLoader.load_checkpoint(path, 'cpu')
-    weights = stored.get('ema_model', stored.get('model'))
-    if weights is None:
+    if not any(entry in stored for entry in WEIGHTS):
         raise ValueError(f"{path} is no detector of OV-DQUO's release: it has no 'model' entry")
-    state = state_dict_of({'state_dict': weights}, path)
+    state = state_dict_of(stored, path, under=WEIGHTS)
     try:
         if broken := [key for key, value in state.items() if not value.isfinite().all()]:
             raise ValueError(describe_keys('not finite', broken))

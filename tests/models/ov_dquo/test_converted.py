@@ -22,7 +22,7 @@ model = dict(
     num_queries=10, backbone={backbone}, neck=dict(in_channels={channels}),
     encoder=dict(num_layers=1, layer_cfg=dict(ffn_cfg=dict(feedforward_channels=8))),
     decoder=dict(num_layers=2, layer_cfg=dict(ffn_cfg=dict(feedforward_channels=8))),
-    denoising=dict(num_classes=3))
+    denoising=dict(num_classes=3), test_cfg=dict(score_thr=0))
 test_dataloader = dict(dataset=dict(pipeline=[
     dict(type='LoadImageFromFile'), dict(type='Resize', scale=(64, 64), keep_ratio=True),
     dict(type='PackOVInputs')]))
@@ -123,7 +123,7 @@ def vit(tiny_eva, tmp_path):
 
     torch.save({'cat': torch.randn(24), 'traffic_light': torch.randn(24)}, tmp_path / 'table.pt')
     torch.save({'any key': torch.randn(24)}, tmp_path / 'wildcard.pt')
-    backbone = dict(model_name=tiny_eva, image_size=64, out_indices=(0, 1, 2))
+    backbone = dict(model_name=tiny_eva, image_size=64, out_indices=(0, 1, 2), last_block='csa')
     return state, write_config(tmp_path / 'vit.py', 512, backbone, [16] * 3)
 
 
@@ -193,6 +193,7 @@ def test_a_vit_takes_names_from_its_table_and_then_from_the_tower(vit, tiny_eva,
     folder = convert(state, config, text_table='table.pt', wildcard='wildcard.pt')
     inferencer = OVInferencer(folder / 'benchmark.py', device='cpu')
     model = inferencer.model
+    assert model.backbone.net.last_block == 'csa'  # the config's, since no weight shows it
     assert_close(model.neck.upsample.weight, state['backbone.0.interpolate1.0.weight'])
     assert_close(model.neck.convs[2].conv.weight, state['input_proj.2.0.weight'])
     table, wildcard = (torch.load(tmp_path / name) for name in ('table.pt', 'wildcard.pt'))
