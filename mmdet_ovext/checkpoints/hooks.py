@@ -8,6 +8,7 @@ from mmdet.registry import HOOKS
 from mmengine.dist import is_main_process
 from mmengine.fileio import LocalBackend
 from mmengine.hooks import CheckpointHook, Hook
+from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner, find_latest_checkpoint
 
 from .loading import fit_state_dict, state_dict_of
@@ -16,6 +17,9 @@ from .loading import fit_state_dict, state_dict_of
 @HOOKS.register_module()
 class StrictLoadHook(Hook):
     """Refuse a checkpoint that does not fit, for testing, ``load_from`` and ``--resume`` alike.
+
+    A module whose config names a file to start from may define ``check_start(state_dict, prefix)``,
+    to refuse a ``load_from`` that would overrule that file in training.
 
     Args:
         skip_keys: Regexes, matched from the start, for weights that ``load_from`` leaves as they
@@ -43,6 +47,11 @@ class StrictLoadHook(Hook):
             source,
             self.skip_keys if fine_tuning else (),
         )
+        if fine_tuning:
+            model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+            for name, module in model.named_modules():
+                if hasattr(module, 'check_start'):
+                    module.check_start(checkpoint['state_dict'], f'{name}.' if name else '')
 
 
 @HOOKS.register_module()

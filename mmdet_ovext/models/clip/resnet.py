@@ -2,32 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import torch
 from mmcv.cnn import fuse_conv_bn
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
-from ...checkpoints import read_state_dict
+from ...checkpoints.prompt_file import read_region_prompt
 from .cache import TensorCache, digest
 from .frozen import Frozen, clip_digest, load_clip
 from .regions import ResNetRegions, project_cells
 from .text import TextEncoder
-
-PROMPT_KEYS = ('backbone.region_prompt', 'attnpool.positional_embedding')  # ours and CORA's
-
-
-def read_region_prompt(path: str, shape: torch.Size) -> Tensor:
-    """Return the table that replaces the attention pool's position embedding."""
-    state = read_state_dict(path)
-    tables = [state[key] for key in PROMPT_KEYS if key in state]
-    if [table.shape for table in tables] != [shape]:
-        found = {key: tuple(value.shape) for key, value in list(state.items())[:3]}
-        raise ValueError(
-            f'{path} is no region prompt for this CLIP: it should hold one of {PROMPT_KEYS} with '
-            f'shape {tuple(shape)}, and starts with {found}'
-        )
-    return tables[0]
 
 
 @MODELS.register_module()
@@ -40,9 +27,9 @@ class CLIPResNet(Frozen):
         out_indices: The stages that go to the neck; 0 is C2 and 3 is C5.
         templates: Prompt templates for class names; see :func:`prompt_templates`.
         max_tokens: See ``TextEncoder``.
-        region_prompt: A file of CORA's or a checkpoint of ours to start from, in place of CLIP's
-            own table. The region prompt is the position table of the attention pool, and the one
-            part of this backbone that checkpoints hold.
+        region_prompt: A file of CORA's or a checkpoint of ours that training starts from, in place
+            of CLIP's own table. The region prompt is the position table of the attention pool.
+            Checkpoints hold it, so testing needs no such file.
         learn_prompt: Train it, which adapts the pool from whole images to regions.
         cache_gb: Above 0, training keeps up to this much of its feature maps on disk and rounds
             all of them to fp16. That pays only if the pipeline repeats its images exactly.
@@ -72,13 +59,35 @@ class CLIPResNet(Frozen):
         del clip.visual
         super().__init__(fuse_conv_bn(visual).to(memory_format=torch.channels_last), pin)
         table = self.net.attnpool.positional_embedding
-        if region_prompt is not None:
-            table = read_region_prompt(region_prompt, table.shape)
         self.region_prompt = nn.Parameter(table.float().clone(), requires_grad=learn_prompt)
+        self.prompt_file, self.learn_prompt = region_prompt, learn_prompt
         self.embed_dims: int = self.net.output_dim
         self.text = TextEncoder(clip, tokenizer, templates, max_tokens)
         self.out_indices = tuple(out_indices)
         self.cache = TensorCache('features', cache_gb) if cache_gb else None
+
+    def init_weights(self) -> None:
+        if self.prompt_file is not None:
+            table = read_region_prompt(self.prompt_file, self.region_prompt.shape)
+            self.region_prompt.data.copy_(table)
+
+    def check_start(self, state_dict: dict, prefix: str) -> None:
+        """Refuse weights whose region prompt is not that of the file, where both are at hand."""
+        stored = state_dict.get(f'{prefix}region_prompt')
+        if stored is None or self.prompt_file is None or not Path(self.prompt_file).is_file():
+            return
+        table = read_region_prompt(self.prompt_file, self.region_prompt.shape)
+        if not torch.equal(stored.half().cpu(), table.half()):  # published weights are rounded
+            raise ValueError(
+                f'the checkpoint holds another region prompt than {self.prompt_file}: set '
+                'model.backbone.region_prompt=None to keep it, or fine-tune from the file with '
+                'default_hooks.strict_load.skip_keys=backbone.region_prompt'
+            )
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
+        if not self.learn_prompt:  # a learned one has moved on from its file
+            self.check_start(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def forward(
         self, images: Tensor, image_sizes: Sequence[Sequence[int]]

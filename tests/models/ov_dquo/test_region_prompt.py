@@ -8,6 +8,7 @@ from mmengine import init_default_scope
 from mmengine.structures import InstanceData
 from torch.testing import assert_close
 
+from mmdet_ovext.checkpoints import load_weights
 from mmdet_ovext.models.clip import CLIPResNet
 
 NAMES = ('cat', 'bus')
@@ -59,6 +60,7 @@ def test_a_checkpoint_is_a_prompt_that_names_the_boxes_as_learned(learner, tiny_
         optimizer.step()
     torch.save({'state_dict': learner.state_dict()}, tmp_path / 'prompt.pth')
     prompted = CLIPResNet(tiny_clip, templates='a {}', region_prompt=str(tmp_path / 'prompt.pth'))
+    prompted.init_weights()
     assert logits_of(prompted)[:2].argmax(dim=1).tolist() == [1, 0]
 
     with torch.no_grad():
@@ -74,7 +76,9 @@ def test_a_file_in_coras_layout_also_prompts_the_pool_behind_c4(tiny_clip, tmp_p
     table = clip.visual.attnpool.positional_embedding.normal_()
     torch.save({KEY: table}, tmp_path / 'cora.pth')
     image, _ = batch([])
-    _, regions = CLIPResNet(tiny_clip, region_prompt=str(tmp_path / 'cora.pth'))(image, [(96, 96)])
+    backbone = CLIPResNet(tiny_clip, region_prompt=str(tmp_path / 'cora.pth'))
+    backbone.init_weights()
+    _, regions = backbone(image, [(96, 96)])
     whole = regions.fine(torch.tensor([[[0.0, 0, 1, 1]]]))[0]
     assert_close(whole, clip.encode_image(image, normalize=True), atol=1e-5, rtol=1e-4)
 
@@ -83,7 +87,26 @@ def test_a_file_in_coras_layout_also_prompts_the_pool_behind_c4(tiny_clip, tmp_p
 def test_another_file_is_refused(tiny_clip, tmp_path, state):
     torch.save(state, tmp_path / 'other.pth')
     with pytest.raises(ValueError, match=r'other.pth is no region prompt.*\(10, 256\)'):
-        CLIPResNet(tiny_clip, region_prompt=str(tmp_path / 'other.pth'))
+        CLIPResNet(tiny_clip, region_prompt=str(tmp_path / 'other.pth')).init_weights()
+
+
+def test_a_checkpoint_needs_no_prompt_file_and_must_agree_with_a_fixed_one(tiny_clip, tmp_path):
+    table, file = torch.full((10, 256), 0.1), tmp_path / 'cora.pth'
+    torch.save({'region_prompt': table.half()}, tmp_path / 'published.pth')
+
+    def load():
+        backbone = CLIPResNet(tiny_clip, region_prompt=str(file))
+        load_weights(backbone, tmp_path / 'published.pth')
+        return backbone.region_prompt
+
+    assert torch.equal(load(), table.half().float())
+    with pytest.raises(FileNotFoundError, match='cora.pth'):  # but training does need it
+        CLIPResNet(tiny_clip, region_prompt=str(file)).init_weights()
+    torch.save({KEY: table}, file)
+    assert torch.equal(load(), table.half().float())
+    torch.save({KEY: -table}, file)
+    with pytest.raises(ValueError, match='another region prompt than .*cora.pth'):
+        load()
 
 
 def test_a_batch_with_two_class_lists_is_refused(learner):

@@ -1,4 +1,4 @@
-"""AMP, EMA, accumulation and two nodes, with the mini config on a tiny random CLIP."""
+"""AMP, EMA, accumulation, restarts and two nodes, with the mini config on a tiny random CLIP."""
 
 import json
 import os
@@ -129,6 +129,26 @@ def test_the_average_survives_a_resume_and_is_what_gets_published(cfg, tmp_path)
     assert_close(read_state_dict(tmp_path / 'ema.safetensors'), halved, rtol=0, atol=0)
 
 
+def test_a_prompt_file_starts_a_run_and_load_from_may_not_overrule_it(cfg, tmp_path):
+    key, table = 'backbone.region_prompt', torch.full((10, 256), 0.1)
+    torch.save({key: table}, tmp_path / 'prompt.pth')
+    cfg.model.backbone.update(region_prompt=str(tmp_path / 'prompt.pth'), learn_prompt=True)
+    cfg.custom_hooks = [EMA]
+    cfg.train_dataloader.dataset.indices = [0]
+    _, first = train(cfg)
+    assert torch.equal(first.before[0][key], table)
+    assert not torch.equal(first.after[0][key].half(), table.half())
+
+    cfg.load_from = f'{cfg.work_dir}/epoch_1.pth'
+    with pytest.raises(ValueError, match='another region prompt than .*prompt.pth'):
+        train(cfg)
+    cfg.default_hooks.strict_load.skip_keys = key
+    assert_close(train(cfg)[1].before[0], {**first.after[0], key: table}, rtol=0, atol=0)
+
+    cfg.resume, cfg.train_cfg.max_epochs = True, 2  # a resumed run goes on with what it has learned
+    assert not torch.equal(train(cfg)[1].before[0][key].half(), table.half())
+
+
 def test_accumulation_steps_along_the_clipped_mean_gradient(cfg):
     """Three batches in twos: the last update has one batch."""
     cfg.optim_wrapper = dict(
@@ -164,6 +184,8 @@ def test_amp_trains_and_keeps_losses_scores_and_boxes_in_fp32(cfg, monkeypatch, 
         cfg.model.decoder.layer_cfg.cross_attn_cfg.num_levels = 3
     monkeypatch.setattr(cpu_amp, 'cpu_has_bf16', lambda: True)  # emulated, if need be
     cfg.train_dataloader.dataset.indices = [0, 1]
+    # Muon and Adam would blow the rounding of small gradients up to whole steps.
+    cfg.optim_wrapper = dict(optimizer=dict(type='SGD', lr=0.1), clip_grad=dict(max_norm=0.1))
     _, exact = train(cfg)
     cfg.optim_wrapper.update(type='AmpOptimWrapper', loss_scale='dynamic')  # as --amp does
     runner, mixed = train(cfg)
