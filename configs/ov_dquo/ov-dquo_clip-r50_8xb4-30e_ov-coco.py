@@ -7,4 +7,9 @@ _base_ = [
 ]
 
 # A closed benchmark, scored as the release scores it.
-model = dict(sort_queries=True, bbox_head=dict(none_rank=None), test_cfg=dict(clip_boxes=False))
+model = dict(
+    backbone=dict(pin_clip=True),
+    sort_queries=True,
+    bbox_head=dict(none_rank=None),
+    test_cfg=dict(clip_boxes=False),
+)

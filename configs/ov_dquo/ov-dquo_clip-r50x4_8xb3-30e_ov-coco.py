@@ -7,7 +7,12 @@ _base_ = [
 ]
 
 # A closed benchmark, scored as the release scores it.
-model = dict(sort_queries=True, bbox_head=dict(none_rank=None), test_cfg=dict(clip_boxes=False))
+model = dict(
+    backbone=dict(pin_clip=True),
+    sort_queries=True,
+    bbox_head=dict(none_rank=None),
+    test_cfg=dict(clip_boxes=False),
+)
 
 train_dataloader = dict(batch_size=3)  # the release's; the paper says 4
 auto_scale_lr = dict(base_batch_size=24)

@@ -10,6 +10,7 @@ model = dict(
         out_indices=(5, 7, 11),
         last_block='qq',
         templates='imagenet',
+        pin_clip=True,
     ),
     neck=dict(type='ViTNeck', in_channels=[768, 768, 768]),
 )

@@ -11,7 +11,6 @@ model = dict(
         pretrained='pretrained/eva_vitb16_lvis_clipself_patches.pt',
         image_size=1024,
         last_block='value',  # DeCLIP's weights need 'qq' or 'csa'
-        pin_clip=True,
     ),
     denoising=dict(num_classes=100),
 )

@@ -17,12 +17,15 @@ from ...formats import atomic_write
 VERSION = 1  # part of the path, so entries of another layout are never read
 
 
-def digest(tensors: Iterable[Tensor]) -> str:
-    """Hash the shapes and bytes of some tensors."""
+def digest(parts: Iterable[Tensor | str]) -> str:
+    """Hash some texts, and the shapes and bytes of some tensors."""
     result = hashlib.sha256()
-    for tensor in tensors:
-        result.update(repr((tensor.dtype, *tensor.shape)).encode())
-        result.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
+    for part in parts:
+        if isinstance(part, str):
+            result.update(part.encode())
+        else:
+            result.update(repr((part.dtype, *part.shape)).encode())
+            result.update(part.detach().cpu().flatten().view(torch.uint8).numpy().data)
     return result.hexdigest()[:32]
 
 
@@ -41,6 +44,7 @@ class TensorCache:
         self.folder = Path(root, f'v{VERSION}', name)
         self.max_bytes = max_gb * 1e9
         self._full = False
+        self._allowance = 0.0  # bytes to write before the folder is measured again
 
     def get(self, key: str) -> dict[str, Tensor] | None:
         try:
@@ -51,12 +55,17 @@ class TensorCache:
     def put(self, entries: dict[str, dict[str, Tensor]]) -> None:
         """Store what fits. A full or read-only disk costs only time."""
         with contextlib.suppress(OSError):
-            self._full = self._full or self._size() >= self.max_bytes
+            if self._allowance <= 0 and not self._full:
+                # Measuring is slow. A part of the room is claimed, as other ranks write too.
+                self._allowance = (self.max_bytes - self._size()) / 16
+                self._full = self._allowance <= 0
             if self._full:
                 return
             for key, tensors in entries.items():
+                content = save({name: x.contiguous() for name, x in tensors.items()})
+                self._allowance -= len(content)
                 with atomic_write(self.folder / f'{key}.safetensors') as file:
-                    file.write(save({name: x.contiguous() for name, x in tensors.items()}))
+                    file.write(content)
 
     def rows(
         self, compute: Callable[[Tensor], dict[str, Tensor]], batch: Tensor, keys: list[str]

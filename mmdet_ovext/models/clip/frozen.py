@@ -32,8 +32,13 @@ def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Call
     if scheme == 'hf-hub' and (folder := downloaded_folder(repository, *HUB_FILES)):
         source = f'local-dir:{folder}'
     try:
-        if pretrained is None or open_clip.get_pretrained_cfg(name, pretrained):
-            model = open_clip.create_model(source, pretrained, require_pretrained=True)
+        tag = open_clip.get_pretrained_cfg(name, pretrained) if pretrained else {}
+        if pretrained is None or tag:
+            # open_clip only warns when an architecture lacks the activation that its tag needs.
+            quick = tag.get('quick_gelu', False)
+            model = open_clip.create_model(
+                source, pretrained, require_pretrained=True, force_quick_gelu=quick
+            )
         elif pretrained == RANDOM:
             model = _seeded_clip(source)
         else:
@@ -63,11 +68,12 @@ def _clip_from_file(name: str, path: str) -> nn.Module:
     return model
 
 
-def clip_digest(clip: nn.Module) -> Tensor:
-    """Identify the towers of a model from :func:`load_clip`, in 16 bytes."""
+def clip_digest(clip: nn.Module, wiring: str = '') -> Tensor:
+    """Identify the towers of a model from :func:`load_clip`, and how they are run, in 16 bytes."""
     state = clip.state_dict()
     keys = sorted(key for key in state if not key.endswith(('logit_scale', 'num_batches_tracked')))
-    return torch.tensor(list(bytes.fromhex(digest(state[key] for key in keys))), dtype=torch.uint8)
+    identity = digest([wiring, *(state[key] for key in keys)])
+    return torch.tensor(list(bytes.fromhex(identity)), dtype=torch.uint8)
 
 
 class Frozen(nn.Module):
@@ -99,7 +105,7 @@ class Frozen(nn.Module):
         stored, own = state_dict.get(f'{prefix}pinned_clip'), self.pinned_clip
         if stored is not None and own is not None and stored.tolist() != own.tolist():
             raise ValueError(
-                'these weights belong to another CLIP than the one that model.backbone.model_name '
-                'and model.backbone.pretrained give'
+                'these weights belong to another CLIP than the one that model.backbone gives: '
+                'check its model_name, its pretrained and, on a ViT, its last_block'
             )
         super()._load_from_state_dict(state_dict, prefix, *args)

@@ -70,7 +70,8 @@ class TextEncoder(Frozen):
         if (names, templates) not in self._vocabularies:
             tokens = self._tokenize(names, prompt_templates(templates))
             cache = TensorCache('text', max_gb=1)
-            key = digest([tokens, *self.net.parameters()])
+            layers = repr(self.net.transformer)  # the weights do not show the kind of GELU
+            key = digest([tokens, layers, *self.net.parameters()])
             if (entry := cache.get(key)) is None:
                 entry = {'embeddings': self._embed(tokens).cpu()}
                 cache.put({key: entry})

@@ -53,7 +53,7 @@ class CLIPViT(Frozen):
         last_block: See ``DenseViT``. Fine-tuned weights need the one they were trained with.
         templates: Prompt templates for class names; see :func:`prompt_templates`.
         text_table: A file of ready-made embeddings, which come before the text tower's.
-        pin_clip: Record in checkpoints which CLIP weights these are, and load no others'.
+        pin_clip: Record in checkpoints the CLIP weights and ``last_block``, and load no others'.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class CLIPViT(Frozen):
         pin_clip: bool = False,
     ) -> None:
         clip, tokenizer = load_clip(model_name, pretrained)
-        pin = clip_digest(clip) if pin_clip else None
+        pin = clip_digest(clip, last_block) if pin_clip else None
         super().__init__(DenseViT(clip.visual, image_size, last_block), pin)
         del clip.visual
         if not all(0 <= index < self.net.depth for index in out_indices):

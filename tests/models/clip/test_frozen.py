@@ -1,10 +1,11 @@
+import open_clip
 import pytest
 import torch
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from mmdet_ovext.checkpoints import load_weights
-from mmdet_ovext.models.clip import CLIPResNet
+from mmdet_ovext.models.clip import CLIPResNet, CLIPViT
 from mmdet_ovext.models.clip.frozen import load_clip
 
 
@@ -52,3 +53,25 @@ def test_pinned_weights_load_with_their_own_clip_only(tiny_clip, oracle, tmp_pat
         load_weights(CLIPResNet(tiny_clip, pretrained='random', pin_clip=True), path)
     with pytest.raises(ValueError, match=r'unexpected \(pinned_clip'):
         load_weights(CLIPResNet(tiny_clip), path)
+
+
+def test_a_vits_pin_covers_its_last_block(tiny_vit):
+    def build(last_block):
+        options = dict(image_size=32, out_indices=(2,), pin_clip=True)
+        return CLIPViT(tiny_vit, last_block=last_block, **options)
+
+    trained = build('qq').state_dict()
+    assert_close(build('qq').state_dict(), trained)
+    with pytest.raises(ValueError, match='another CLIP.*last_block'):
+        build('value').load_state_dict(trained)
+
+
+def test_a_tag_brings_the_activation_that_it_was_trained_with(tiny_clip, monkeypatch):
+    """open_clip's ``RN50`` with the tag ``openai`` is such a pair."""
+    file = f'{tiny_clip.removeprefix("local-dir:")}/open_clip_model.safetensors'
+    tags = dict(quick=dict(file=file, quick_gelu=True))
+    config = open_clip.get_model_config(tiny_clip)
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, 'tiny', config)
+    monkeypatch.setitem(open_clip.pretrained._PRETRAINED, 'tiny', tags)
+    activation = load_clip('tiny', 'quick')[0].transformer.resblocks[0].mlp.gelu
+    assert activation(torch.tensor(-2.0)).item() == pytest.approx(-0.06434, abs=1e-5)  # not -0.0455

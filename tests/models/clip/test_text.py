@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from mmdet_ovext.models.clip import CLIPResNet
-from mmdet_ovext.models.clip.text import prompt_templates
+from mmdet_ovext.models.clip.text import TextEncoder, prompt_templates
 
 
 def ensemble(oracle, name, templates):
@@ -69,3 +69,11 @@ def test_max_tokens_cuts_a_sentence_as_the_tokenizer_would(tiny_clip, oracle):
     tokens = F.pad(open_clip.tokenize([f'a {name}' for name in names], 5), (0, 27))
     text = CLIPResNet(tiny_clip, templates='a {}', max_tokens=5).text
     assert_close(text(names), oracle.encode_text(tokens, normalize=True))
+
+
+def test_a_vocabulary_is_not_read_back_for_another_activation(tiny_clip, cache_folder):
+    for quick in (False, True):
+        clip = open_clip.create_model(tiny_clip, force_quick_gelu=quick)
+        text = TextEncoder(clip, open_clip.get_tokenizer(tiny_clip), 'a {}')
+        assert torch.equal(text.vocabulary(('cat',), 'a {}'), text(['cat']))
+    assert len(list(cache_folder.rglob('*.safetensors'))) == 2
