@@ -82,5 +82,6 @@ class OLNRoIHead(StandardRoIHead):
         return results
 
     def _logits_and_deltas(self, x: tuple[Tensor, ...], rois: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self._bbox_forward(x, rois)
+        # Under AMP, mmdet would round the boxes to the type of the maps.
+        outputs = self._bbox_forward([level.float() for level in x], rois)
         return outputs['cls_score'][:, 0].float(), outputs['bbox_pred'].float()  # (R,), (R, 4)

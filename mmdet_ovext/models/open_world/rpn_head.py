@@ -35,7 +35,7 @@ class OLNRPNHead(RPNHead):
     def forward_single(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = self.feature_length * nn.functional.normalize(self.rpn_conv(x).relu(), dim=1)
         # Boxes start as their anchors: an IoU loss gives a box without area no gradient.
-        return self.rpn_cls(x), self.rpn_reg(x) + 0.5
+        return self.rpn_cls(x).float(), self.rpn_reg(x).float() + 0.5
 
     def loss_by_feat(
         self,
@@ -81,5 +81,5 @@ class OLNRPNHead(RPNHead):
 
 
 def _per_anchor(levels: list[Tensor], width: int) -> Tensor:
-    """Lay out the maps of all levels as (B, anchors, width), in fp32."""
-    return torch.cat([x.permute(0, 2, 3, 1).reshape(len(x), -1, width) for x in levels], 1).float()
+    """Lay out the maps of all levels as (B, anchors, width)."""
+    return torch.cat([x.permute(0, 2, 3, 1).reshape(len(x), -1, width) for x in levels], dim=1)

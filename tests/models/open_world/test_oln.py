@@ -88,6 +88,18 @@ def test_every_weight_gets_a_gradient_with_or_without_boxes(build_oln, boxes):
             assert parameter.grad is not None and parameter.grad.isfinite().all(), key
 
 
+def test_amp_pools_the_boxes_unrounded_and_trains(build_oln):
+    model, seen = build_oln(), []
+    for layer in model.roi_head.bbox_roi_extractor.roi_layers:
+        layer.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[1][:, 1:].tolist()))
+    box = [8.03125, 8, 70.125, 70]  # bf16 has neither fraction
+    with torch.autocast('cpu', dtype=torch.bfloat16):
+        losses = model.loss(torch.randn(1, 3, 96, 96), [image([box])])
+    assert box in seen
+    sum(losses.values()).backward()
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
+
+
 def test_the_mini_model_learns_a_box_and_reuses_its_maps(tiny_clip, cache_folder):
     config = Config.fromfile(config_path('open_world/oln-mini_clip-r50_ov-voc.py')).model
     config.backbone.model_name, config.neck.in_channels = tiny_clip, [128, 256]
