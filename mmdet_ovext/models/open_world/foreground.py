@@ -118,7 +118,8 @@ def weight_table(foreground: Tensor, background: Tensor) -> tuple[Tensor, Tensor
     would depend only on how their tails were extrapolated.
     """
     samples = [errors.double().clamp(min=1e-6).numpy() for errors in (foreground, background)]
-    grid = np.linspace(*np.quantile(np.concatenate(samples), [0.005, 0.995]), TABLE_SIZE)
+    low, high = np.quantile(np.concatenate(samples), [0.005, 0.995])
+    grid = np.linspace(low, high, TABLE_SIZE)
     fg, bg = (stats.exponweib.logpdf(grid, *_fit_weibull(errors)) for errors in samples)
     return torch.from_numpy(grid), torch.from_numpy(special.expit(fg - bg))
 
