@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='for each model, a COCO results list or the output of detect',
     )
     add('--ann', required=True, metavar='ANNOTATIONS', help='the ground truth, in COCO format')
-    names = dict(nargs='+', action='extend', metavar='NAME')
+    names: dict[str, Any] = dict(nargs='+', action='extend', metavar='NAME')
     novel = parser.add_mutually_exclusive_group(required=True).add_argument
     novel('--novel-classes', **names, help='held out in training')
     novel(

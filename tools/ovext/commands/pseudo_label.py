@@ -1,6 +1,7 @@
 """find the unlabelled objects of a data set, for OV-DQUO to train on"""
 
 import argparse
+from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -9,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('annotations', metavar='ANNOTATIONS', help='the training set, in COCO or LVIS format')
     add('--images', required=True, metavar='DIR', help='what its file names are relative to')
     add('--out', required=True, metavar='DIR', help='receives pseudo.json and the work behind it')
-    names = dict(nargs='+', action='extend', metavar='NAME')
+    names: dict[str, Any] = dict(nargs='+', action='extend', metavar='NAME')
     add('--novel-classes', **names, help='held out: only the report sees their boxes')
     add('--base-classes', **names, help='the classes to learn from (default: all the others)')
     add('--rounds', type=int, default=2, metavar='N', help='of training (default: %(default)s)')
