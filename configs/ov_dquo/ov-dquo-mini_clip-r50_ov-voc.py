@@ -14,7 +14,7 @@ model = dict(
     num_queries=100,
     anchor_sizes=(0.2, 0.5),
     # The photos and their mirror images are all that CLIP ever sees, so its maps are kept.
-    backbone=dict(out_indices=(2, 3), templates='simple', learn_prompt=True, cache_gb=13),
+    backbone=dict(out_indices=(2, 3), templates='simple', learn_prompt=True, cache_gb=16),
     neck=dict(in_channels=[1024, 2048], out_channels=width, num_outs=2),
     positional_encoding=dict(num_feats=width // 2),
     encoder=dict(num_layers=2, layer_cfg=dict(self_attn_cfg=attention, ffn_cfg=ffn)),
