@@ -17,9 +17,14 @@ from .scoring import LOGIT_SCALE, cosine
 from .targets import Targets, collate_targets
 
 
+def naming_logits(regions: Regions, text: Tensor, targets: Targets) -> Tensor:
+    """Compare each target's box with each row of ``text``, (C, D), giving (B, G, C)."""
+    return LOGIT_SCALE * cosine(regions.coarse(bbox_cxcywh_to_xyxy(targets.boxes)), text)
+
+
 def naming_loss(regions: Regions, text: Tensor, targets: Targets) -> Tensor:
     """The mean cross-entropy with which the known boxes are named among ``text``, (C, D)."""
-    logits = LOGIT_SCALE * cosine(regions.coarse(bbox_cxcywh_to_xyxy(targets.boxes)), text)
+    logits = naming_logits(regions, text, targets)
     known = targets.valid & ~targets.unknown
     total = F.cross_entropy(logits[known], targets.labels[known], reduction='sum')
     return total / known.sum().clamp(min=1)
@@ -62,9 +67,8 @@ class RegionPromptLearner(BaseDetector):
         for image, sample in zip(batch_inputs, batch_data_samples, strict=True):
             height, width = sample.img_shape
             regions, text, targets = self._forward(image[None, :, :height, :width], [sample])
-            boxes = bbox_cxcywh_to_xyxy(targets.boxes)
-            logits = LOGIT_SCALE * cosine(regions.coarse(boxes), text)
-            boxes, scores = boxes[targets.valid], logits[targets.valid].softmax(dim=-1)  # (G, C)
+            boxes = bbox_cxcywh_to_xyxy(targets.boxes[targets.valid])
+            scores = naming_logits(regions, text, targets)[targets.valid].softmax(dim=-1)  # (G, C)
             slots, labels = torch.ones_like(scores).nonzero(as_tuple=True)
             found = InstanceData(bboxes=boxes[slots], scores=scores.flatten(), labels=labels)
             store_answers(sample, [found], prompted_names(sample), rescale=rescale)
