@@ -1,6 +1,5 @@
 """The files of OV-DQUO's release, turned into a folder of our weights and configs."""
 
-import os
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -19,10 +18,9 @@ from ..checkpoints.loading import describe_keys, fit_state_dict, state_dict_of
 from ..checkpoints.ov_dquo_release import Converted, from_release
 from ..checkpoints.safetensors_file import write_tensors
 from ..checkpoints.text_table import read_text_table
+from ..formats import FilePath
 from ..paths import config_path
 from .model_index import read_config
-
-PathLike = str | os.PathLike
 
 
 class Release(NamedTuple):
@@ -76,13 +74,13 @@ model = dict({backbone}bbox_head=dict(none_rank=5), test_cfg=dict(clip_boxes=Tru
 
 
 def convert_release(
-    checkpoint: PathLike | None,
-    out: PathLike,
+    checkpoint: FilePath | None,
+    out: FilePath,
     *,
-    text_table: PathLike | None = None,
-    wildcard: PathLike | None = None,
-    text_tower: PathLike | None = None,
-    config: PathLike | None = None,
+    text_table: FilePath | None = None,
+    wildcard: FilePath | None = None,
+    text_tower: FilePath | None = None,
+    config: FilePath | None = None,
 ) -> list[Path]:
     """Convert a detector of the release, its text table, or both. An error leaves no file.
 
@@ -125,7 +123,7 @@ def _new_folder(out: Path) -> Iterator[Path]:
             file.replace(out / file.name)
 
 
-def _joined_table(text_table: PathLike, wildcard: PathLike | None) -> dict[str, Tensor]:
+def _joined_table(text_table: FilePath, wildcard: FilePath | None) -> dict[str, Tensor]:
     table = read_text_table(Path(text_table))
     if wildcard:
         entries = read_text_table(Path(wildcard), width=len(next(iter(table.values()))))
@@ -138,9 +136,9 @@ def _joined_table(text_table: PathLike, wildcard: PathLike | None) -> dict[str, 
 def _convert_detector(
     checkpoint: str,
     folder: Path,
-    text_table: PathLike | None,
-    text_tower: PathLike | None,
-    config: PathLike | None,
+    text_table: FilePath | None,
+    text_tower: FilePath | None,
+    config: FilePath | None,
 ) -> None:
     (detector, clip), args = _read_release(checkpoint)
     is_resnet = 'backbone.region_prompt' in detector
@@ -209,7 +207,7 @@ def _read_release(path: str) -> tuple[Converted, Any]:
     return converted, stored.get('args')
 
 
-def _text_tower(path: PathLike) -> dict[str, Tensor]:
+def _text_tower(path: FilePath) -> dict[str, Tensor]:
     tower = {key: value for key, value in read_clip(Path(path)).items() if key.startswith('text.')}
     if not tower:
         raise ValueError(f"{path} holds no text tower of EVA02-CLIP: no key starts with 'text.'")
