@@ -17,6 +17,7 @@ model = dict(
         model_name='hf-hub:timm/resnet50_clip.openai',
         out_indices=(2, 3),
         cache_gb=16,
+        cache_tests=True,
     ),
     neck=dict(
         type='FPN',

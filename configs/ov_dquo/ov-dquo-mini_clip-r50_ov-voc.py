@@ -2,6 +2,7 @@
 _base_ = [
     '../_base_/models/ov-dquo_clip-r50.py',
     '../_base_/datasets/ov-voc.py',
+    '../_base_/schedules/mini.py',
     '../_base_/default_runtime.py',
 ]
 
@@ -33,23 +34,7 @@ model = dict(
 )
 
 optim_wrapper = dict(
-    type='OptimWrapper',
-    optimizer=dict(type='MuonAdamW', lr=1e-3, weight_decay=0.05),
-    paramwise_cfg=dict(
-        custom_keys=dict(
-            embedding=dict(muon=False),
-            region_prompt=dict(muon=False, lr_mult=5, decay_mult=0),
-        )
-    ),
-    clip_grad=dict(max_norm=0.1),
+    paramwise_cfg=dict(custom_keys=dict(region_prompt=dict(muon=False, lr_mult=5, decay_mult=0)))
 )
-param_scheduler = [
-    dict(type='LinearLR', start_factor=0.04, end=50, by_epoch=False),
-    dict(type='CosineAnnealingLR', eta_min=1e-6, by_epoch=False),  # ends with the last epoch
-]
-train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=max_epochs, val_interval=max_epochs)
-val_cfg = dict(type='ValLoop')
-test_cfg = dict(type='TestLoop')
+train_cfg = dict(max_epochs=max_epochs, val_interval=max_epochs)
 default_hooks = dict(checkpoint=dict(max_keep_ckpts=2))
-auto_scale_lr = dict(enable=False, base_batch_size=8)
-randomness = dict(seed=0)

@@ -3,7 +3,7 @@
 from .base_novel import BaseNovelDataset
 from .probing import ProbingDataset
 from .repeat_factor import RepeatFactorSampler
-from .transforms import CheckImageSize, PackOVInputs, SinkPromptTransform
+from .transforms import CheckImageSize, PackOVInputs, SamplePresentPrompt, SinkPromptTransform
 
 __all__ = [
     'BaseNovelDataset',
@@ -11,5 +11,6 @@ __all__ = [
     'PackOVInputs',
     'ProbingDataset',
     'RepeatFactorSampler',
+    'SamplePresentPrompt',
     'SinkPromptTransform',
 ]

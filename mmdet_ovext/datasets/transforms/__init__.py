@@ -1,7 +1,8 @@
 """Pipeline steps."""
 
 from .image_size import CheckImageSize
+from .present_prompt import SamplePresentPrompt
 from .sink_prompt import SinkPromptTransform
 from .unknown_boxes import PackOVInputs
 
-__all__ = ['CheckImageSize', 'PackOVInputs', 'SinkPromptTransform']
+__all__ = ['CheckImageSize', 'PackOVInputs', 'SamplePresentPrompt', 'SinkPromptTransform']

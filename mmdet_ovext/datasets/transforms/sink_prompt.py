@@ -6,7 +6,7 @@ from mmcv.transforms import BaseTransform
 from mmdet.registry import TRANSFORMS
 from mmdet.structures import DetDataSample
 
-INITS = ('random', 'mean', 'brackets')
+INITS = ('random', 'mean', 'brackets', 'dots')
 DISCARD_RULES = ('argmax', 'pair', 'joint')
 
 
@@ -38,7 +38,7 @@ class SinkPromptTransform(BaseTransform):
     Args:
         num_sinks: Sinks per prompt. With 0 the transform does nothing.
         init: ``'mean'`` of the word embeddings, ``'random'`` vectors, or ``'brackets'``, the four
-            tokens of ``[()]``.
+            tokens of ``[()]``. ``'dots'`` is a control: only the dots that would follow the sinks.
         discard: How sinks leave the result. ``'argmax'`` drops each query whose best label is a
             sink, ``'pair'`` only the sink labels, and ``'joint'`` ranks sinks with the classes and
             drops them after the cap on boxes.

@@ -147,3 +147,23 @@ class CLIPResNet(Frozen):
     def _identity(self) -> str:
         convolutions = (p for name, p in self.net.named_parameters() if 'attnpool' not in name)
         return digest([torch.tensor(self.out_indices), *convolutions])
+
+
+@MODELS.register_module()
+class CLIPResNetMaps(CLIPResNet):
+    """``CLIPResNet`` as a plain mmdet backbone, which gives only its maps.
+
+    Args:
+        cache_tests: Use the cache outside training too, to label the training photos.
+        **kwargs: ``CLIPResNet``'s.
+    """
+
+    def __init__(self, *args: Any, cache_tests: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.cache_tests = cache_tests
+
+    def forward(self, images: Tensor) -> Any:  # type: ignore[override]
+        return self.maps(images)
+
+    def train(self, mode: bool = True) -> 'CLIPResNetMaps':
+        return super().train(mode or self.cache_tests)

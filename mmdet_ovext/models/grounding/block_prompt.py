@@ -7,9 +7,11 @@ held once, with their number beside them.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from .sinks import Sinks
 from .text_encoder import BlockBert
@@ -17,56 +19,75 @@ from .text_encoder import BlockBert
 
 @dataclass(frozen=True)
 class BlockPrompt:
-    """One prompt, after BERT."""
+    """One prompt, after BERT. Its layout is on the CPU."""
 
-    features: Tensor  # (1, T, E)
-    position_ids: Tensor  # (1, T)
-    same_block: Tensor  # (T, T)
-    log_copies: Tensor  # (1, T): log of the number of equal tokens that each one stands for
+    features: Tensor  # (T, E)
+    block_of: Tensor  # (T,)
+    position_ids: Tensor  # (T,)
+    copies: Tensor  # (T,): the number of equal tokens that each one stands for
     label_tokens: Tensor  # (C + S, T): 1 on the tokens of each class and sink, dots excluded
 
-    def label_scores(self, logits: Tensor) -> Tensor:
-        """Turn (Q, T) logits into (Q, C + S) scores: the mean probability of a label's tokens."""
-        return logits.sigmoid() @ self.label_tokens.T / self.label_tokens.sum(1)
+    def token_groups(self, num_classes: int) -> Tensor:
+        """Return (C + 2, T): 1 on each name, on the sinks with their dots, and on the rest."""
+        names = self.label_tokens[:num_classes]
+        sinks = ((self.block_of > num_classes) & (self.block_of < self.block_of[-1]))[None].float()
+        return torch.cat([names, sinks, 1 - names.sum(0) - sinks])
 
 
-class PromptEncoder:
-    """Encodes the prompts of one image, and what they share only once.
+def collate_prompts(prompts: Sequence[BlockPrompt]) -> dict[str, Tensor]:
+    """Pad P prompts into the ``text_dict`` of mmdet's language model.
 
-    It holds features of the weights as they are now, so it must not outlive a forward pass.
+    It also has (P, T) ``copies``, and (P, T, most labels) ``label_means``, which averages the
+    tokens of each label.
     """
 
-    def __init__(self, language_model: BlockBert, sinks: Sinks) -> None:
-        self.language_model = language_model
-        self.copies = sinks.copies
-        table, tokenizer = language_model.table, language_model.tokenizer
-        self.dot = table[tokenizer.convert_tokens_to_ids(['.'])]  # (1, E)
-        self.first, self.last = language_model.encode_blocks(
-            [table[[tokenizer.cls_token_id]], table[[tokenizer.sep_token_id]]]
+    def padded(rows: list[Tensor], value: int = 0) -> Tensor:
+        return pad_sequence(rows, batch_first=True, padding_value=value)
+
+    features = padded([prompt.features for prompt in prompts])
+    block_of = padded([prompt.block_of for prompt in prompts], -1)
+    means = torch.zeros(*block_of.shape, max(len(prompt.label_tokens) for prompt in prompts))
+    for mean, prompt in zip(means, prompts, strict=True):
+        tokens = prompt.label_tokens.T
+        mean[: tokens.size(0), : tokens.size(1)] = tokens / tokens.sum(0)
+    layout = dict(
+        masks=block_of[:, :, None] == block_of[:, None],
+        position_ids=padded([prompt.position_ids for prompt in prompts]),
+        text_token_mask=block_of >= 0,
+        copies=padded([prompt.copies for prompt in prompts]),
+        label_means=means,
+    )
+    return dict(embedded=features, **{key: x.to(features.device) for key, x in layout.items()})
+
+
+def encode_prompts(
+    language_model: BlockBert, prompts: Sequence[Sequence[list[int]]], sinks: Sinks
+) -> list[BlockPrompt]:
+    """Encode prompts, each a list of names' token ids, with the sinks after the names."""
+    table, tokenizer = language_model.table, language_model.tokenizer
+    dot = table[tokenizer.convert_tokens_to_ids(['.'])]  # (1, E)
+    sink_words = list(sinks.vectors(table, tokenizer))
+    words = [*sink_words, *(table[ids] for prompt in prompts for ids in prompt)]
+    first, last, *blocks = language_model.encode_blocks(
+        [table[[tokenizer.cls_token_id]], table[[tokenizer.sep_token_id]]]
+        + [torch.cat([run, dot]) for run in words]
+    )
+    sink_blocks, names = blocks[: len(sink_words)], iter(blocks[len(sink_words) :])
+    return [
+        _join(
+            [first, *islice(names, len(prompt)), *sink_blocks, last],
+            torch.tensor([1] * (1 + len(prompt)) + [sinks.copies] * len(sink_blocks) + [1]),
         )
-        self.sinks = self._encode_with_dots(list(sinks.vectors(table, tokenizer)))
+        for prompt in prompts
+    ]
 
-    def _encode_with_dots(self, words: Sequence[Tensor]) -> list[Tensor]:
-        return self.language_model.encode_blocks([torch.cat([run, self.dot]) for run in words])
 
-    def __call__(self, name_ids: Sequence[list[int]]) -> BlockPrompt:
-        """Encode a prompt of these names, followed by the sinks."""
-        names = self._encode_with_dots([self.language_model.table[ids] for ids in name_ids])
-        blocks = [self.first, *names, *self.sinks, self.last]
-        device = self.dot.device
-        lengths = torch.tensor([len(block) for block in blocks], device=device)
-        copies = torch.tensor([1] * (1 + len(names)) + [self.copies] * len(self.sinks) + [1])
-        copies = copies.to(device)
-
-        index = torch.arange(len(blocks), device=device)
-        block_of = index.repeat_interleave(lengths)  # (T,)
-        positions = torch.cat([torch.arange(len(block), device=device) for block in blocks])
-        label_blocks = index.repeat_interleave(copies)[1:-1]  # (C + S,)
-        is_word = positions < lengths[block_of] - 1
-        return BlockPrompt(
-            features=torch.cat(blocks)[None],
-            position_ids=positions[None],
-            same_block=block_of[:, None] == block_of,
-            log_copies=copies[block_of].log()[None],
-            label_tokens=((label_blocks[:, None] == block_of) & is_word).float(),
-        )
+def _join(blocks: list[Tensor], copies: Tensor) -> BlockPrompt:
+    lengths = torch.tensor([len(block) for block in blocks])
+    index = torch.arange(len(blocks))
+    block_of = index.repeat_interleave(lengths)
+    positions = torch.cat([torch.arange(len(block)) for block in blocks])
+    is_word = positions < lengths[block_of] - 1
+    label_blocks = index.repeat_interleave(copies * (lengths > 1))  # a lone delimiter is no label
+    label_tokens = ((label_blocks[:, None] == block_of) & is_word).float()
+    return BlockPrompt(torch.cat(blocks), block_of, positions, copies[block_of], label_tokens)

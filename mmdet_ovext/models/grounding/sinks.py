@@ -22,7 +22,7 @@ class Sinks:
     @property
     def num_tokens(self) -> int:
         """Tokens that all sinks take in a prompt, with a dot after each."""
-        return self.num_sinks * ((len(_BRACKETS) if self.init == 'brackets' else 1) + 1)
+        return self.num_sinks * (dict(brackets=len(_BRACKETS), dots=0).get(self.init, 1) + 1)
 
     @property
     def copies(self) -> int:
@@ -35,12 +35,14 @@ class Sinks:
         The paper gives no sigma for random sinks; the table's standard deviation is used.
 
         Returns:
-            Shape (num_sinks / copies, L, E).
+            Shape (num_sinks / copies, L, E). The ``'dots'`` control has no words: L is 0.
         """
         if self.init == 'mean':
             return table.mean(0)[None, None]
         if self.init == 'brackets':
             return table[tokenizer.convert_tokens_to_ids(_BRACKETS)][None]
+        if self.init == 'dots' or not self.num_sinks:
+            return table.new_empty(min(1, self.num_sinks), 0, table.size(1))
         # NumPy keeps RandomState's numbers the same across versions and machines; torch does not.
         stream = np.random.RandomState(np.random.MT19937(self.seed))
         noise = stream.standard_normal((self.num_sinks, 1, table.size(1)))
@@ -49,3 +51,8 @@ class Sinks:
 
 #: What a sample without the field asks for.
 NO_SINKS = Sinks(num_sinks=0, init='random', discard='pair', seed=0)
+
+
+def read_sinks(settings: dict | None) -> Sinks:
+    """Read the settings of a ``SinkPromptTransform``, or their absence."""
+    return Sinks(**settings) if settings and settings['num_sinks'] else NO_SINKS

@@ -13,6 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..hub import downloaded_folder
 
+BERT_FILES = ('config.json', 'tokenizer_config.json', 'vocab.txt')
+
 
 class _UnloadedEncoder(BertEncoder):
     def __init__(self, config: transformers.BertConfig, add_pooling_layer: bool) -> None:
@@ -50,15 +52,16 @@ class BlockBert(BertModel):
         self.max_tokens = max_tokens
         self.pad_to_max = pad_to_max
         self.use_sub_sentence_represent = use_sub_sentence_represent
-        source = (
-            downloaded_folder(name, 'config.json', 'tokenizer_config.json', 'vocab.txt') or name
-        )
+        source = downloaded_folder(name, *BERT_FILES) or name
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
         self.special_tokens = self.tokenizer.convert_tokens_to_ids(special_tokens_list)
         config = transformers.BertConfig.from_pretrained(source)
         config.gradient_checkpointing = use_checkpoint
-        body = _UnloadedEncoder(config, add_pooling_layer)
+        body = self._build_encoder(config, add_pooling_layer)
         self.language_backbone: Any = nn.Sequential(OrderedDict(body=body))
+
+    def _build_encoder(self, config: transformers.BertConfig, add_pooling_layer: bool) -> Any:
+        return _UnloadedEncoder(config, add_pooling_layer)
 
     @property
     def bert(self) -> transformers.BertModel:

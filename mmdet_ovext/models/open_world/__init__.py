@@ -8,7 +8,7 @@ from .foreground import (
     pool_boxes,
     random_background,
 )
-from .oln import OLN, CLIPResNetMaps
+from .oln import OLN
 from .quality import SigmoidL1Loss
 from .roi_head import OLNBBoxHead, OLNRoIHead
 from .rpn_head import OLNRPNHead
@@ -17,7 +17,6 @@ __all__ = [
     'BACKGROUND_IOU',
     'MIN_BOXES',
     'OLN',
-    'CLIPResNetMaps',
     'ForegroundEstimator',
     'OLNBBoxHead',
     'OLNRPNHead',

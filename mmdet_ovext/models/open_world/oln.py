@@ -7,7 +7,6 @@ from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from torch import Tensor
 
-from ..clip import CLIPResNet
 from .soco import load_soco
 
 
@@ -40,17 +39,3 @@ class OLN(TwoStageDetector):
             x, batch_data_samples, proposal_cfg=self.train_cfg.rpn_proposal
         )
         return {**losses, **self.roi_head.loss(x, proposals, batch_data_samples)}
-
-
-@MODELS.register_module()
-class CLIPResNetMaps(CLIPResNet):
-    """``CLIPResNet`` as a plain mmdet backbone, which gives only its maps.
-
-    It stays in training mode, so that labelling the training photos reads their cached maps too.
-    """
-
-    def forward(self, images: Tensor) -> Any:  # type: ignore[override]
-        return self.maps(images)
-
-    def train(self, mode: bool = True) -> 'CLIPResNetMaps':
-        return super().train(True)

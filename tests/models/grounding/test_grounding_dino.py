@@ -231,6 +231,8 @@ def losses(grounding, model, **options):
         bboxes=torch.tensor([[10.0, 20, 150, 110]]), labels=torch.tensor([1])
     )
     model = copy.deepcopy(model).train()
+    for block in model.encoder.fusion_layers:
+        block.attn.dropout = 0  # its random numbers fall in another order
     torch.manual_seed(0)
     terms = model(**model.data_preprocessor(batch, training=True), mode='loss')
     sum(terms.values()).backward()
