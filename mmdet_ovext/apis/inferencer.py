@@ -3,8 +3,9 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,8 +17,10 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
 from ..checkpoints import load_weights
+from ..datasets.transforms.sink_prompt import SinkPromptTransform
 from ..prompts import class_names
 from .devices import keep_in_fp32, usable_device
+from .fingerprint import config_digest, weights_digest
 from .images import ImageSource, list_images, read_image
 from .model_index import resolve_model
 from .pipeline import build_pipeline, override_sinks
@@ -35,7 +38,7 @@ class OVInferencer:
             boxes are fp32 either way.
         sinks: The number of attention sinks. Like the next two, it overrides the pipeline's
             ``SinkPromptTransform``, and is an error for a model without one.
-        sink_init: ``'random'``, ``'mean'`` or ``'brackets'``.
+        sink_init: ``'random'``, ``'mean'``, ``'brackets'``, or the control ``'dots'``.
         sink_discard: ``'argmax'``, ``'pair'`` or ``'joint'``.
 
     Attributes:
@@ -64,6 +67,7 @@ class OVInferencer:
         self.precision = precision
         spec = resolve_model(model, weights)
         self.score_thr = spec.score_thr
+        self._config_digest = config_digest(spec.config)
 
         with _building(spec.config):
             self.pipeline = build_pipeline(spec.config)
@@ -75,8 +79,22 @@ class OVInferencer:
         self.model = revert_sync_batchnorm(detector).to(self.device).eval()
         if precision == 'bf16' and hasattr(self.model, 'bbox_head'):
             keep_in_fp32(self.model.bbox_head, self.device)
-        self.settings = dict(
+        self.settings: dict = dict(
             model=str(model), weights=spec.weights, precision=precision, sinks=sink_settings
+        )
+
+    @cached_property
+    def fingerprint(self) -> dict:
+        """What the answers depend on, as JSON values that do not change when files move.
+
+        ``config`` and ``weights`` are hashes of content. ``sinks`` is None if there are none.
+        """
+        sinks = self.settings['sinks']
+        return dict(
+            config=self._config_digest,
+            weights=weights_digest(self.model),
+            precision=self.precision,
+            sinks=sinks if sinks and sinks['num_sinks'] else None,
         )
 
     def __call__(
@@ -117,7 +135,6 @@ class OVInferencer:
             for source in list_images(images)
         ]
 
-    @torch.no_grad()
     def predict(
         self,
         image: np.ndarray,
@@ -128,14 +145,59 @@ class OVInferencer:
         img_path: str | None = None,
     ) -> DetDataSample:
         """Do the work of a call for one image from ``read_image`` and names already checked."""
+        inputs, sample = self.prepare(image, names, per_class)
+        sample.set_metainfo(dict(img_path=img_path))
+        with self.running():
+            [sample] = self.model(inputs[None], [sample], mode='predict')
+        sample = self._checked(sample, per_class)
+        found = sample.pred_instances
+        threshold = self.score_thr if score_thr is None else score_thr
+        sample.pred_instances = found[found.scores > threshold]
+        return sample
+
+    def compare_sinks(
+        self,
+        image: np.ndarray,
+        names: tuple[str, ...],
+        variants: Sequence[dict | None],
+        per_class: bool = False,
+    ) -> list[DetDataSample]:
+        """Answer one image under several sink settings, sharing the work that they have in common.
+
+        Args:
+            image: From ``read_image``.
+            names: Class names, already checked.
+            variants: Each the arguments of a ``SinkPromptTransform``, or None for no sinks.
+            per_class: As for a call.
+
+        Returns:
+            One sample per variant, on the CPU, with no score threshold.
+        """
+        if not hasattr(self.model, 'compare_sinks'):
+            raise ValueError(f'{self.settings["model"]} cannot take attention sinks')
+        settings = [None if v is None else SinkPromptTransform(**v).settings for v in variants]
+        with self.running():
+            samples = self.model.compare_sinks(*self.prepare(image, names, per_class), settings)
+        return [self._checked(sample, per_class) for sample in samples]
+
+    def prepare(
+        self, image: np.ndarray, names: tuple[str, ...], per_class: bool = False
+    ) -> tuple[torch.Tensor, DetDataSample]:
+        """Return the model's (3, H, W) input and its sample, for an image from ``read_image``."""
         item = self.pipeline(dict(img=image, text=names, per_class=per_class, custom_entities=True))
-        item['data_samples'].set_metainfo(dict(img_path=img_path))
+        batch = self.model.data_preprocessor({key: [value] for key, value in item.items()}, False)
+        return batch['inputs'][0], batch['data_samples'][0]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Surround a direct call of ``model``: no gradients, and the chosen precision."""
         autocast = torch.autocast(self.device.type, torch.bfloat16, self.precision == 'bf16')
-        with autocast, warnings.catch_warnings():
+        with torch.no_grad(), autocast, warnings.catch_warnings():
             # Both are about calls inside mmdet, and users can do nothing about them.
             warnings.filterwarnings('ignore', 'torch.meshgrid|position encoding of key')
-            [sample] = self.model.test_step({key: [value] for key, value in item.items()})
+            yield
 
+    def _checked(self, sample: DetDataSample, per_class: bool) -> DetDataSample:
         detector = type(self.model).__name__
         if 'label_names' not in sample.pred_instances:
             raise ValueError(f'{detector} does not take class names: it is not open-vocabulary')
@@ -146,8 +208,7 @@ class OVInferencer:
         found.bboxes, found.scores = found.bboxes.float(), found.scores.float()
         if not (found.scores.isfinite().all() and found.bboxes.isfinite().all()):
             raise ValueError(f'{self.settings["weights"]}: the model gave NaN scores or boxes')
-        threshold = self.score_thr if score_thr is None else score_thr
-        sample.pred_instances = found[found.scores > threshold]
+        sample.pred_instances = found
         return sample.cpu()
 
 

@@ -12,12 +12,17 @@ from ..datasets.transforms.sink_prompt import SinkPromptTransform
 META_KEYS = ('ori_shape', 'img_shape', 'scale_factor', 'text', 'per_class', 'custom_entities')
 
 
-def build_pipeline(config: Config) -> Compose:
-    """Build the pipeline of ``test_dataloader``, without its steps that read files or labels."""
+def pipeline_steps(config: Config) -> list[dict]:
+    """Return the steps of ``test_dataloader``'s pipeline, as the config has them."""
     dataset = config.test_dataloader.dataset
     while 'dataset' in dataset or 'datasets' in dataset:  # a wrapper, such as ConcatDataset
         dataset = dataset['dataset'] if 'dataset' in dataset else dataset['datasets'][0]
-    steps = [s for s in Compose(dataset.get('pipeline', [])) if not isinstance(s, LoadAnnotations)]
+    return dataset.get('pipeline', [])
+
+
+def build_pipeline(config: Config) -> Compose:
+    """Build the pipeline of ``test_dataloader``, without its steps that read files or labels."""
+    steps = [s for s in Compose(pipeline_steps(config)) if not isinstance(s, LoadAnnotations)]
     pack = next((step for step in steps if isinstance(step, PackDetInputs)), None)
     if pack is None or not isinstance(steps[0], LoadImageFromFile):
         raise ValueError(

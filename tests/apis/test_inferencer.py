@@ -129,3 +129,20 @@ def test_it_is_quiet_and_leaves_no_files(color_model, patches, tmp_path, monkeyp
     OVInferencer(color_model())(patches, classes='red')
     assert tuple(capfd.readouterr()) == ('', '')
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_fingerprint_goes_by_content(inferencer, color_model):
+    def changes(**options):
+        other = OVInferencer(color_model(**options)).fingerprint
+        return [key for key, value in inferencer.fingerprint.items() if other[key] != value]
+
+    assert changes(work_dir='elsewhere') == []  # and each model is in a folder of its own
+    assert changes(scores=(0.9, 0.25, 0.61)) == ['weights']
+    assert changes(**{'model.data_preprocessor.bgr_to_rgb': False}) == ['config']
+    unscaled = [dict(type='LoadImageFromFile'), dict(type='PackDetInputs')]
+    assert changes(**{'test_dataloader.dataset.pipeline': unscaled}) == ['config']
+
+
+def test_comparing_sinks_needs_a_model_that_takes_them(inferencer):
+    with pytest.raises(ValueError, match='colors.py cannot take attention sinks'):
+        inferencer.compare_sinks(np.zeros((8, 8, 3), np.uint8), ('red',), [None])

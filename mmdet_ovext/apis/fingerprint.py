@@ -1,0 +1,29 @@
+"""Hashes that tell whether two models give the same answers, wherever their files are."""
+
+import json
+import re
+
+from mmengine.config import Config
+from torch import nn
+
+from ..models.clip.cache import digest
+from .pipeline import pipeline_steps
+
+# They leave the pixels alone. Sink settings can be overridden, so they are compared on their own.
+_IDLE_STEPS = ('LoadImageFromFile', 'LoadAnnotations', 'PackDetInputs', 'SinkPromptTransform')
+_LENGTH = 16  # hex digits
+
+
+def config_digest(config: Config) -> str:
+    """Hash the parts of a config that act on a photo: the model, and the test pipeline."""
+    model = {key: value for key, value in config.model.items() if key != 'train_cfg'}
+    steps = [step for step in pipeline_steps(config) if step['type'] not in _IDLE_STEPS]
+    return digest([json.dumps([model, steps], sort_keys=True, default=str)])[:_LENGTH]
+
+
+def weights_digest(model: nn.Module) -> str:
+    """Hash the weights in a model, except those that a checkpoint may leave as they were built."""
+    optional = [*getattr(model, 'ignored_checkpoint_keys', ()), r'.*num_batches_tracked']
+    state = model.state_dict()
+    keys = sorted(key for key in state if not any(re.match(regex, key) for regex in optional))
+    return digest(part for key in keys for part in (key, state[key]))[:_LENGTH]
