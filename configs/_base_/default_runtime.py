@@ -9,7 +9,7 @@ default_hooks = dict(
     strict_load=dict(type='StrictLoadHook'),
     novel_class_check=dict(type='NovelClassCheckHook'),
     sampler_seed=dict(type='DistSamplerSeedHook'),
-    visualization=dict(type='DetVisualizationHook'),
+    visualization=dict(type='PromptVisualizationHook'),
 )
 
 env_cfg = dict(

@@ -1,0 +1,54 @@
+"""``tools/test.py --show-dir`` for probing runs: one picture per image and prompt."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import mmcv
+from mmdet.engine.hooks import DetVisualizationHook
+from mmdet.registry import HOOKS
+from mmdet.structures import DetDataSample
+from mmengine.fileio import get
+from mmengine.runner import Runner
+
+from ..formats import atomic_write
+from .boxes import draw_detections
+
+
+@HOOKS.register_module()
+class PromptVisualizationHook(DetVisualizationHook):
+    """mmdet's hook, with its options, but each prompt of a ``ProbingDataset`` gets a picture.
+
+    An image has a folder, ``<name>-<hash of its path>``, and a prompt has a file in it,
+    ``<present or absent>-<category id>-<class name>.jpg``. Every rank draws its own images.
+    Other data sets, and ``--show`` alone, are left to mmdet.
+    """
+
+    def after_test_iter(
+        self, runner: Runner, batch_idx: int, data_batch: dict, outputs: Sequence[DetDataSample]
+    ) -> None:
+        if not (self.draw and self.test_out_dir and 'prompt_positive' in outputs[0]):
+            super().after_test_iter(runner, batch_idx, data_batch, outputs)
+            return
+        for sample in outputs:
+            self._draw_prompts(sample, Path(runner.work_dir, runner.timestamp, self.test_out_dir))
+
+    def _draw_prompts(self, sample: DetDataSample, root: Path) -> None:
+        image = mmcv.imfrombytes(get(sample.img_path, backend_args=self.backend_args))
+        path_hash = hashlib.sha256(os.fsencode(sample.img_path)).hexdigest()[:10]
+        folder = root / f'{_file_name_part(Path(sample.img_path).stem)}-{path_hash}'
+        found = sample.pred_instances.cpu()
+        found = found[found.scores > self.score_thr]
+        prompts = zip(sample.text, sample.prompt_cat_ids, sample.prompt_positive, strict=True)
+        for label, (name, category_id, positive) in enumerate(prompts):
+            picture = draw_detections(image, found[found.labels == label])
+            stem = f'{"present" if positive else "absent"}-{category_id}-{_file_name_part(name)}'
+            with atomic_write(folder / f'{stem}.jpg') as file:
+                picture.save(file, 'JPEG', quality=90)
+
+
+def _file_name_part(text: str) -> str:
+    """Keep letters and digits, and few enough that four bytes each fit any file system."""
+    return re.sub(r'\W+', '_', text)[:40]
