@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner.checkpoint import CheckpointLoader, load_state_dict
@@ -11,17 +12,36 @@ from torch import Tensor, nn
 _KEYS_SHOWN = 5
 
 
-def load_weights(model: nn.Module, path: str | Path) -> None:
-    """Load a ``.pth`` or ``.safetensors`` file or URL into ``model``, running no code from it.
+class StrictLoading(nn.Module):
+    """A base for a model that refuses weights that do not fit, whoever loads them.
 
-    Keys that match one of the regexes in ``model.ignored_checkpoint_keys``, from their start, may
-    be extra or missing. After an error the model is unchanged.
+    It serves the routes that know no ``StrictLoadHook``, such as mmdet's ``DetInferencer``.
+    """
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
+        # torch and mmengine pass a copy, from which they fill the submodules afterwards.
+        keys = [key for key in state_dict if key.startswith(prefix)]
+        offered = {key.removeprefix(prefix): state_dict.pop(key) for key in keys}
+        fitted = fit_state_dict(self, offered, 'the checkpoint')
+        state_dict.update({prefix + key: value for key, value in fitted.items()})
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def load_weights(model: nn.Module, path: str | Path) -> None:
+    """Load a file, URL or transformers repository into ``model``, running no code from it.
+
+    :func:`fit_state_dict` says what fits. After an error the model is unchanged.
 
     Raises:
         FileNotFoundError: If there is no such file.
         ValueError: If the file is damaged or unsafe, or its keys or shapes are not the model's.
     """
-    load_state_dict(model, fit_state_dict(model, read_state_dict(path), str(path)))
+    load_state(model, read_state_dict(path), str(path))
+
+
+def load_state(model: nn.Module, state: dict[str, Tensor], source: str) -> None:
+    """Do the work of :func:`load_weights` for weights already read from ``source``."""
+    load_state_dict(model, fit_state_dict(model, state, source))
 
 
 def read_state_dict(path: str | Path, under: Sequence[str] = ()) -> dict[str, Tensor]:
@@ -49,6 +69,10 @@ def fit_state_dict(
 ) -> dict[str, Tensor]:
     """Check ``state`` against ``model``, and return it with exactly the model's keys.
 
+    A model may have ``rename_checkpoint(state)``, to convert other people's layouts, and
+    ``ignored_checkpoint_keys``: regexes, matched from the start, for keys that may be extra,
+    missing or of another shape.
+
     Args:
         model: The model, which is left unchanged.
         state: The weights on offer.
@@ -57,13 +81,20 @@ def fit_state_dict(
     """
     while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
         model = model.get_submodule('module')
+    if convert := getattr(model, 'rename_checkpoint', None):
+        try:
+            state = convert(state)
+        except ValueError as error:
+            raise ValueError(f'{source} does not fit {type(model).__name__}: {error}') from None
     own = model.state_dict()
-    offered = {key: value for key, value in state.items() if not _matches(key, skip_keys)}
-    optional = [
-        *getattr(model, 'ignored_checkpoint_keys', ()),
-        *skip_keys,
-        r'.*num_batches_tracked',
-    ]
+    ignored = getattr(model, 'ignored_checkpoint_keys', ())
+    offered = {
+        key: value
+        for key, value in state.items()
+        if not _matches(key, skip_keys)
+        and not (key in own and value.shape != own[key].shape and _matches(key, ignored))
+    }
+    optional = [*ignored, *skip_keys, r'.*num_batches_tracked']
     faults = {
         'missing': [key for key in own if key not in offered and not _matches(key, optional)],
         'unexpected': [key for key in offered if key not in own and not _matches(key, optional)],

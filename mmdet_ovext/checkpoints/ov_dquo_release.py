@@ -1,6 +1,5 @@
 """The checkpoint layout of OV-DQUO's release (xiaomoguhz/OV-DQUO), in our names."""
 
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from .eva_clip import from_eva_clip
 from .loading import describe_keys
+from .renaming import rename
 
 # Each table maps a pattern for the start of a key to what replaces it. The first match counts.
 _CLIP = {
@@ -72,12 +72,12 @@ def from_release(state: Mapping[str, Tensor]) -> Converted:
     detector, clip, unknown = {}, {}, []
     for key, value in state.items():
         name = key.replace('transformer.enc_out_bbox_embed.', f'bbox_embed.{layers}.')
-        if first := _rename(name, _ALIASES):
+        if first := rename(name, _ALIASES):
             if first not in state or not torch.equal(value, state[first]):
                 raise ValueError(f'{key} should be a copy of {first}, which differs or is missing')
-        elif ours := _rename(name, _DETECTOR):
+        elif ours := rename(name, _DETECTOR):
             detector[ours] = value
-        elif ours := _rename(name, _CLIP):
+        elif ours := rename(name, _CLIP):
             clip[ours] = value
         else:
             unknown.append(key)
@@ -89,10 +89,3 @@ def from_release(state: Mapping[str, Tensor]) -> Converted:
     # A ResNet's third level is made from its second.
     detector = {k.replace('neck.convs.2.', 'neck.extra_convs.0.'): v for k, v in detector.items()}
     return Converted({**detector, 'backbone.region_prompt': clip[_REGION_PROMPT]}, clip)
-
-
-def _rename(key: str, table: Mapping[str, str]) -> str | None:
-    for pattern, replacement in table.items():
-        if match := re.match(pattern, key):
-            return match.expand(replacement) + key[match.end() :]
-    return None
