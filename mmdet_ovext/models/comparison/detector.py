@@ -1,0 +1,124 @@
+"""A detector of transformers behind the interface of ours."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import transformers
+from mmdet.models.detectors import BaseDetector
+from mmdet.structures import SampleList
+from mmengine.structures import InstanceData
+from torch import Tensor
+from torchvision.transforms.functional import to_pil_image
+
+from ...checkpoints.loading import StrictLoading, describe_keys
+from ...checkpoints.repository import HUB_PREFIX
+from ...prompts import plain_name
+from ..hub import downloaded_folder
+from ..samples import prompted_names, store_answers
+
+REPOSITORY_FILES = (
+    'config.json',
+    'preprocessor_config.json',
+    'tokenizer_config.json',
+    'vocab.json',
+    'merges.txt',
+)
+_PREFIX = 'network.'
+
+
+class TransformersDetector(StrictLoading, BaseDetector):
+    """Runs a network on pixels from its own processor, so a pipeline need not resize.
+
+    Args:
+        repository: A folder or ``hf-hub:OWNER/NAME`` with the config and the processor. The weights
+            come from the checkpoint, as for any detector.
+        max_per_img: The most boxes for one prompt.
+    """
+
+    #: The name of the class in transformers, which is imported only when it is built.
+    network_class: str
+
+    def __init__(self, repository: str, *, max_per_img: int = 300) -> None:
+        super().__init__(data_preprocessor=dict(type='DetDataPreprocessor', bgr_to_rgb=True))
+        self.max_per_img = max_per_img
+        name = repository.removeprefix(HUB_PREFIX)
+        source = (name != repository and downloaded_folder(name, *REPOSITORY_FILES)) or name
+        network = getattr(transformers, self.network_class)
+        try:
+            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            if not isinstance(config, network.config_class):
+                raise ValueError(f'it holds a model of type {config.model_type!r}')
+            self.processor = transformers.AutoProcessor.from_pretrained(
+                source, trust_remote_code=False
+            )
+        except (OSError, ValueError) as error:
+            raise ValueError(
+                f'{repository} (model.repository) has no config and processor of '
+                f'{type(self).__name__}: {error}'
+            ) from error
+        self.network = network(config)
+
+    def rename_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Have transformers read the weights of a repository: its versions name them differently.
+
+        Raises:
+            ValueError: If a weight has the wrong shape.
+        """
+        if any(key.startswith(_PREFIX) for key in state):
+            return state
+        network, report = type(self.network).from_pretrained(
+            None,
+            config=self.network.config,
+            state_dict=dict(state),
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+        if misfits := sorted(map(str, report['mismatched_keys'])):
+            raise ValueError(describe_keys('of the wrong shape', misfits))
+        if extra := sorted(report['unexpected_keys']):
+            raise ValueError(describe_keys('unexpected', extra))
+        loaded = network.state_dict()
+        return {_PREFIX + key: loaded[key] for key in loaded if key not in report['missing_keys']}
+
+    def predict(
+        self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
+    ) -> SampleList:
+        """Add ``pred_instances``: bboxes, scores, labels and label_names, by falling score."""
+        for image, sample in zip(batch_inputs, batch_data_samples, strict=True):
+            names = prompted_names(sample)
+            height, width = sample.img_shape[:2]
+            photo = to_pil_image(image[:, :height, :width].byte())
+            pixels = self.processor.image_processor(photo, return_tensors='pt')['pixel_values']
+            answers = self._answer(
+                pixels.to(image.device),
+                (height, width),
+                [plain_name(name) for name in names],
+                per_class=bool(sample.get('per_class')),
+            )
+            store_answers(sample, answers, names, rescale=rescale and 'scale_factor' in sample)
+        return batch_data_samples
+
+    @abstractmethod
+    def _answer(
+        self, pixels: Tensor, size: tuple[int, int], names: Sequence[str], *, per_class: bool
+    ) -> list[InstanceData]:
+        """Return scores, labels, and bboxes as xyxy fractions of a photo of (height, width)."""
+
+    def _tokenize(self, texts: Sequence[str], max_tokens: int) -> Any:
+        """Return ``input_ids`` and ``attention_mask``, and refuse what would have to be cut."""
+        tokens = self.processor.tokenizer(
+            list(texts), padding=True, return_tensors='pt', verbose=False
+        )
+        for text, length in zip(texts, tokens['attention_mask'].sum(1).tolist(), strict=True):
+            if length > max_tokens:
+                raise ValueError(
+                    f'{text!r} takes {length} tokens, and {type(self).__name__} reads '
+                    f'{max_tokens}: shorten the class name'
+                )
+        return tokens.to(self.network.device)
+
+    def loss(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError(f'{type(self).__name__} only predicts: it cannot be trained here')
+
+    _forward = extract_feat = loss
