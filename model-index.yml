@@ -1,5 +1,5 @@
 # The models that `ovext` and OVInferencer know by name, in OpenMMLab's model-index format.
-# Config and Weights are relative to this file, unless Weights is a URL.
+# Config and Weights are relative to this file, unless Weights is a URL or on the hub.
 # docs/ov-dquo.md has the recipe and the measured scores of ov-dquo-mini.
 # Score Threshold is the default for --score-thr: boxes must score above it.
 Models:
@@ -10,9 +10,56 @@ Models:
       Score Threshold: 0.3
       Training Data: PASCAL VOC 2007 train, 15 base classes and model-labelled unknown boxes
 
+  - Name: glip-t
+    Config: configs/sinks/glip-t_sinks_bgfp.py
+    Weights: https://download.openmmlab.com/mmdetection/v3.0/glip/glip_tiny_mmdet-c24ce662.pth
+    Metadata:
+      Score Threshold: 0.5
+      Training Data: Objects365 v1, GoldG, CC3M, SBU
+
+  - Name: gdino-t
+    Config: configs/sinks/gdino-t_sinks_bgfp.py
+    Weights: https://download.openmmlab.com/mmdetection/v3.0/grounding_dino/groundingdino_swint_ogc_mmdet-822d7e9d.pth
+    Metadata:
+      Score Threshold: 0.3
+      Training Data: Objects365 v1, GoldG, Cap4M
+
   - Name: mm-gdino-t
-    Config: configs/sinks/mm-gdino-t_sinks_bgfp-coco.py
+    Config: configs/sinks/mm-gdino-t_sinks_bgfp.py
     Weights: https://download.openmmlab.com/mmdetection/v3.0/mm_grounding_dino/grounding_dino_swin-t_pretrain_obj365_goldg_grit9m_v3det/grounding_dino_swin-t_pretrain_obj365_goldg_grit9m_v3det_20231204_095047-b448804b.pth
     Metadata:
       Score Threshold: 0.3
       Training Data: Objects365 v1, GoldG, GRIT, V3Det
+
+  - Name: llmdet-t
+    Config: configs/sinks/llmdet-t_sinks_bgfp.py
+    Weights: hf-hub:iSEE-Laboratory/llmdet_tiny
+    Metadata:
+      Score Threshold: 0.3
+      Training Data: GroundingCap-1M, starting from MM-Grounding-DINO
+
+  - Name: llmdet-b
+    Config: configs/sinks/llmdet-b_sinks_bgfp.py
+    Weights: hf-hub:iSEE-Laboratory/llmdet_base
+    Metadata:
+      Score Threshold: 0.3
+      Training Data: GroundingCap-1M, starting from MM-Grounding-DINO
+
+  - Name: llmdet-l
+    Config: configs/sinks/llmdet-l_sinks_bgfp.py
+    Weights: hf-hub:iSEE-Laboratory/llmdet_large
+    Metadata:
+      Score Threshold: 0.3
+      Training Data: GroundingCap-1M, starting from MM-Grounding-DINO
+
+  - Name: owlv2
+    Config: configs/sinks/owlv2_bgfp.py
+    Weights: hf-hub:google/owlv2-base-patch16-ensemble
+    Metadata:
+      Score Threshold: 0.1
+
+  - Name: omdet-turbo
+    Config: configs/sinks/omdet-turbo_bgfp.py
+    Weights: hf-hub:omlab/omdet-turbo-swin-tiny-hf
+    Metadata:
+      Score Threshold: 0.3

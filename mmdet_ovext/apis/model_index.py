@@ -6,7 +6,10 @@ from pathlib import Path
 
 import yaml
 from mmengine.config import Config
+from torch import Tensor
 
+from ..checkpoints import read_state_dict
+from ..checkpoints.repository import HUB_PREFIX, is_repository
 from ..paths import resource_path
 
 DEFAULT_SCORE_THR = 0.3  # for a config that the index does not list; mmdet's own default
@@ -18,13 +21,32 @@ class ModelSpec:
 
     Attributes:
         config: The parsed config.
-        weights: A checkpoint file or URL.
+        weights: A checkpoint file or URL, or a transformers repository.
         score_thr: The score that a box must exceed by default.
     """
 
     config: Config
     weights: str
     score_thr: float
+
+    def read_weights(self) -> dict[str, Tensor]:
+        """Read the weights, after downloading them if need be. Do so before building the model.
+
+        Raises:
+            FileNotFoundError: If they cannot be had. The message names the alternatives.
+        """
+        try:
+            return read_state_dict(self.weights)
+        except FileNotFoundError as error:
+            if not is_remote(self.weights):
+                raise
+            shipped = [
+                name for name, entry in read_index().items() if not is_remote(entry['Weights'])
+            ]
+            raise FileNotFoundError(
+                f'{str(error).rstrip(".")}. Give a local copy with --weights, or choose a model '
+                f'that ships with mmdet_ovext: --model {" or ".join(shipped)}'
+            ) from None
 
 
 def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = None) -> ModelSpec:
@@ -36,9 +58,7 @@ def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = 
         ValueError: If the name is unknown, the config does not load, or there are no weights.
         FileNotFoundError: If the config or the weights file does not exist.
     """
-    index_file = resource_path('model-index.yml')
-    root = index_file.parent
-    entries = {entry['Name']: entry for entry in yaml.safe_load(index_file.read_bytes())['Models']}
+    root, entries = resource_path('model-index.yml').parent, read_index()
     by_config = {(root / entry['Config']).resolve(): entry for entry in entries.values()}
 
     config_file = root / entries[model]['Config'] if model in entries else Path(model)
@@ -50,20 +70,32 @@ def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = 
     entry = entries.get(model) or by_config.get(config_file.resolve())
 
     if weights is None and entry:
-        weights = entry['Weights'] if _is_url(entry['Weights']) else root / entry['Weights']
+        weights = entry['Weights'] if is_remote(entry['Weights']) else root / entry['Weights']
     elif weights is None:
         weights = config.get('load_from')
     if not weights:
         raise ValueError(f'{model} has no weights: give weights (--weights) or set its load_from')
-    if not _is_url(str(weights)) and not os.path.isfile(weights):
-        raise FileNotFoundError(f'{weights}: no such weights file')
+    if not is_remote(str(weights)) and not os.path.exists(weights):
+        raise FileNotFoundError(
+            f'{weights}: no such weights file or folder (a hub repository is written '
+            f'{HUB_PREFIX}OWNER/NAME)'
+        )
+    if 'repository' in config.model and is_repository(str(weights)):
+        config.model.repository = str(weights)  # the architecture and processor that go with them
 
     score_thr = entry['Metadata']['Score Threshold'] if entry else DEFAULT_SCORE_THR
     return ModelSpec(config, str(weights), score_thr)
 
 
-def _is_url(location: str) -> bool:
-    return '://' in location
+def read_index() -> dict[str, dict]:
+    """Return the entries of ``model-index.yml`` by name."""
+    models = yaml.safe_load(resource_path('model-index.yml').read_bytes())['Models']
+    return {entry['Name']: entry for entry in models}
+
+
+def is_remote(location: str) -> bool:
+    """Tell a URL or a place on the hub from a path."""
+    return '://' in location or location.startswith(HUB_PREFIX)
 
 
 def read_config(path: Path) -> Config:

@@ -128,6 +128,7 @@ def build_pair(model_cfg):
 def grounding():
     """The helpers above."""
     helpers = (assert_same, build_pair, make_batch, predict, predict_by_hand, save_bert)
+    helpers += (seed_weights,)
     return SimpleNamespace(config=CONFIG, **{helper.__name__: helper for helper in helpers})
 
 
