@@ -5,8 +5,9 @@ C classes, S sinks, D model width, E BERT's width, H attention heads, K head wid
 """
 
 from .frozen_bert import FrozenBert
+from .glip import SinkGLIP
 from .grounding_dino import SinkGroundingDINO
 from .sink_detector import SinkDetector
 from .text_encoder import BlockBert
 
-__all__ = ['BlockBert', 'FrozenBert', 'SinkDetector', 'SinkGroundingDINO']
+__all__ = ['BlockBert', 'FrozenBert', 'SinkDetector', 'SinkGLIP', 'SinkGroundingDINO']
