@@ -1,11 +1,15 @@
 """mmcv's deformable attention layer, on our op."""
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from mmcv.ops import MultiScaleDeformableAttention
 from torch import Tensor, nn
 
-from .deformable import deformable_attention
+from .blocks import by_rows
+from .deformable import NUMBERS_PER_SAMPLE, level_sizes, sample_extents, sampler
 
 
 class FastDeformableAttention(MultiScaleDeformableAttention):
@@ -33,34 +37,62 @@ class FastDeformableAttention(MultiScaleDeformableAttention):
         if not self.batch_first:
             query, value = query.transpose(0, 1), value.transpose(0, 1)
 
-        projected = self.value_proj(value)  # (B, S, D)
-        if key_padding_mask is not None:
-            projected = projected.masked_fill(key_padding_mask[..., None], 0)
-        heads, levels, points = self.num_heads, self.num_levels, self.num_points
-        offsets = self.sampling_offsets(query).unflatten(-1, (heads, levels, points, 2))
-        weights = self.attention_weights(query).unflatten(-1, (heads, -1)).softmax(-1)
-        output = deformable_attention(
-            projected.unflatten(-1, (heads, -1)),
-            spatial_shapes,
-            _locations(reference_points, offsets, spatial_shapes),
-            weights.unflatten(-1, (levels, points)),
-        )
-        output = self.output_proj(output)
+        attend = self.over(value, key_padding_mask, spatial_shapes)
+        output = by_rows(attend, query, reference_points, width=self.block_width)
         return identity + self.dropout(output if self.batch_first else output.transpose(0, 1))
 
+    @property
+    def block_width(self) -> int:
+        """The ``width`` of a query for :func:`by_rows`."""
+        return NUMBERS_PER_SAMPLE * self.attention_weights.out_features
 
-def _locations(references: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:
-    """Move (B, Q, L, 2 or 4) references by (B, Q, H, L, P, 2) offsets.
+    def over(
+        self, value: Tensor, padding: Tensor | None, shapes: Tensor
+    ) -> Callable[[Tensor, Tensor], Tensor]:
+        """Prepare (B, S, D) values once, for any number of blocks of queries.
+
+        Returns:
+            A function from (B, Q, D) queries and their (B or 1, Q, L, 2 or 4) references to the
+            (B, Q, D) update, before its dropout.
+        """
+        heads, levels, points = self.num_heads, self.num_levels, self.num_points
+        projected = self.value_proj(value)
+        if padding is not None:
+            projected = projected.masked_fill(padding[..., None], 0)
+        sizes = level_sizes(shapes)
+        sample = sampler(projected.unflatten(-1, (heads, -1)), sizes, points)
+        extents = sample_extents(sizes, points, value.device)
+        # All x come out ahead of all y: an innermost axis of two numbers would not vectorise.
+        weight = self.sampling_offsets.weight.unflatten(0, (-1, 2)).transpose(0, 1).flatten(0, 1)
+        bias = self.sampling_offsets.bias.view(-1, 2).T.flatten()
+
+        def attend(query: Tensor, references: Tensor) -> Tensor:
+            offsets = F.linear(query, weight, bias).unflatten(-1, (2, heads, -1))
+            locations = _locations(references, offsets, extents, points)
+            weights = self.attention_weights(query).unflatten(-1, (heads, -1)).softmax(-1)
+            return self.output_proj(
+                sample(
+                    locations.unflatten(-1, (levels, points)).movedim(2, -1),
+                    weights.unflatten(-1, (levels, points)),
+                )
+            )
+
+        return attend
+
+
+def _locations(references: Tensor, offsets: Tensor, extents: Tensor, points: int) -> Tensor:
+    """Move (B, Q, L, 2 or 4) references by (B, Q, 2, H, L * P) offsets.
 
     An offset from a point is in pixels of its level; one from a cxcywh box, in shares of the box.
     """
-    references = references[:, :, None, :, None]  # (B, Q, 1, L, 1, 2 or 4)
+    if references.size(-1) not in (2, 4):
+        raise ValueError(f'reference_points must end in 2 or 4 numbers, not {references.size(-1)}')
     offsets = offsets.to(references.dtype)  # autocast's half precision is too coarse for positions
+    levels = offsets.size(-1) // points
+    spread = references.mT[:, :, :, None, :, None].expand(-1, -1, -1, -1, levels, points).flatten(4)
     if references.size(-1) == 2:
-        return references + offsets / shapes.flip(-1)[:, None]
-    if references.size(-1) == 4:
-        return references[..., :2] + offsets * (references[..., 2:] / (2 * offsets.size(-2)))
-    raise ValueError(f'reference_points must end in 2 or 4 numbers, not {references.size(-1)}')
+        return torch.addcdiv(spread, offsets, extents[:, None].to(offsets))
+    return torch.addcmul(spread[:, :, :2], offsets, spread[:, :, 2:] / (2 * points))
 
 
 def use_fast_deformable_attention(module: nn.Module) -> None:

@@ -8,7 +8,8 @@ corners are then at fixed distances from its top-left one, none needs a bounds c
 weighted sum is one ``embedding_bag``, which never materialises the samples.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -16,9 +17,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_CPU_BLOCK = 1024  # queries at a time, so that their indices and weights stay in the cache
+from .blocks import by_rows
+
+Sizes = tuple[tuple[int, int], ...]  # each level's height and width
+
+NUMBERS_PER_SAMPLE = 16  # positions, indices and weights that are held while sampling
 _CPU_GATHER, _DEVICE_GATHER = 2**19, 2**26  # numbers gathered at a time for the gradient
 _BORDER = 2  # zeros on each side: a sample clamped into them has neither value nor slope
+_INSIDE = slice(_BORDER, -_BORDER)
 
 
 def deformable_attention(
@@ -30,54 +36,82 @@ def deformable_attention(
 
     Args:
         value: (B, S, H, C), the levels' maps flattened one after another.
-        shapes: (L, 2), each level's height and width.
+        shapes: (L, 2), each level's height and width. On the CPU, it makes no GPU wait.
         locations: (B, Q, H, L, P, 2), x and y, from 0 to 1 across a map.
         weights: (B, Q, H, L, P).
 
     Returns:
         (B, Q, H * C), in the dtype of ``value``.
     """
-    dtype = torch.promote_types(value.dtype, torch.float32)
-    sizes = shapes.tolist()
+    return sampler(value, level_sizes(shapes), weights.size(-1))(locations, weights)
+
+
+def level_sizes(shapes: Tensor) -> Sizes:
+    return tuple((height, width) for height, width in shapes.tolist())
+
+
+def sampler(value: Tensor, sizes: Sizes, points: int) -> Callable[[Tensor, Tensor], Tensor]:
+    """Return :func:`deformable_attention` on ``value``, as a function of locations and weights."""
     if sum(h * w for h, w in sizes) != value.size(1):
-        raise ValueError(f'levels of sizes {sizes} do not make {value.size(1)} tokens')
-    output = _Sample.apply(value.to(dtype), sizes, locations.to(dtype), weights.to(dtype))
-    return output.to(value.dtype)
+        raise ValueError(f'levels of sizes {list(sizes)} do not make {value.size(1)} tokens')
+    given, dtype = value.dtype, torch.promote_types(value.dtype, torch.float32)
+    layout = _Table(value, sizes, points)
+    # Without a gradient, nothing but the table needs to outlive this call.
+    source = value if value.requires_grad else None
+    sample = partial(_Sample.apply, source, layout, layout.pad(value.detach(), dtype))
+    return lambda locations, weights: sample(locations.to(dtype), weights.to(dtype)).to(given)
+
+
+@lru_cache(maxsize=64)
+def constant(rows: tuple[tuple[int, ...], ...], device: torch.device) -> Tensor:
+    """Return a remembered tensor, since a GPU waits while one is copied to it."""
+    with torch.inference_mode(False):  # it may serve training later
+        return torch.tensor(rows, device=device)
+
+
+def sample_extents(sizes: Sizes, points: int, device: torch.device) -> Tensor:
+    """Return (2, K): the width and the height of each sample's level."""
+    return constant(sizes, device).T.flip(0).repeat_interleave(points, 1)
 
 
 class _Table:
     """The layout of the padded maps, as (B, H, rows, columns, C) or flat."""
 
-    def __init__(self, value: Tensor, sizes: list[list[int]], points: int) -> None:
+    def __init__(self, value: Tensor, sizes: Sizes, points: int) -> None:
         batch, _, heads, channels = value.shape
         self.sizes = sizes
         self.columns = max(w for _, w in sizes) + 2 * _BORDER
-        self.tops = [0, *accumulate(h + 2 * _BORDER for h, _ in sizes)]
+        self.tops = (0, *accumulate(h + 2 * _BORDER for h, _ in sizes))
         self.shape = (batch, heads, self.tops[-1], self.columns, channels)
         self.corner_steps = (0, 1, self.columns, self.columns + 1)
 
         # Constants are spelled out per head and sample: short broadcast axes do not vectorise.
-        rows = [[h, w, top] for (h, w), top in zip(sizes, self.tops, strict=False)]
-        levels = torch.tensor(rows, device=value.device).repeat_interleave(points, 0)  # (K, 3)
-        self.heights, self.widths = levels.T[:2].repeat(1, heads).to(value.dtype)  # (H * K,) each
+        extents = sample_extents(sizes, points, value.device)
+        self.widths, self.heights = extents.repeat(1, heads).float()  # (H * K,) each
+        tops = constant((self.tops[:-1],), value.device).repeat_interleave(points, 1)
         maps = torch.arange(batch * heads, device=value.device).view(batch, heads, 1)
-        self.starts = ((maps * self.tops[-1] + levels[:, 2]) * self.columns).flatten(1)
+        self.starts = ((maps * self.tops[-1] + tops) * self.columns).flatten(1)
 
-    def _levels(self, table: Tensor) -> Iterator[Tensor]:
-        """Yield a (B, h, w, H, C) view of each level."""
-        inside = table.view(self.shape)[:, :, _BORDER:, _BORDER:].movedim(1, 3)
+    def _frames(self, table: Tensor) -> Iterator[Tensor]:
+        """Yield a (B, rows, columns, H, C) view of each level with its border."""
+        maps = table.view(self.shape).movedim(1, 3)
         for (h, w), top in zip(self.sizes, self.tops, strict=False):
-            yield inside[:, top : top + h, :w]
+            yield maps[:, top : top + h + 2 * _BORDER, : w + 2 * _BORDER]
 
-    def pad(self, value: Tensor) -> Tensor:
-        table = value.new_zeros(self.shape).flatten(0, -2)
+    def pad(self, value: Tensor, dtype: torch.dtype) -> Tensor:
+        """Make the table. What lies beside the narrower levels is never read, so never written."""
+        table = value.new_empty(self.shape, dtype=dtype).flatten(0, -2)
         parts = value.split([h * w for h, w in self.sizes], dim=1)
-        for level, part in zip(self._levels(table), parts, strict=True):
-            level.copy_(part.reshape(level.shape))
+        for frame, part, size in zip(self._frames(table), parts, self.sizes, strict=True):
+            for edge in (slice(_BORDER), slice(-_BORDER, None)):
+                frame[:, edge].zero_()
+                frame[:, :, edge].zero_()
+            frame[:, _INSIDE, _INSIDE] = part.unflatten(1, size)
         return table
 
     def unpad(self, table: Tensor) -> Tensor:
-        return torch.cat([level.flatten(1, 2) for level in self._levels(table)], dim=1)
+        levels = [frame[:, _INSIDE, _INSIDE].flatten(1, 2) for frame in self._frames(table)]
+        return torch.cat(levels, dim=1)
 
     def locate(self, locations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return each top-left corner's index, and the x and y fractions past it: (B, Q, H * K)."""
@@ -107,36 +141,43 @@ def _bags(rows: Tensor, index: Tensor, starts: Tensor, weights: Tensor) -> Tenso
 
 
 class _Sample(torch.autograd.Function):
-    """The op with a hand-written gradient, which keeps nothing but its inputs in between."""
+    """The op with a hand-written gradient, which keeps nothing but the table and the samples.
+
+    ``value`` is there only to receive its gradient.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, value: Tensor, sizes: list[list[int]], locations: Tensor, weights: Tensor
+        ctx: Any,
+        value: Tensor | None,
+        layout: _Table,
+        table: Tensor,
+        locations: Tensor,
+        weights: Tensor,
     ) -> Tensor:
-        batch, queries, heads, levels, points = weights.shape
-        ctx.layout = layout = _Table(value, sizes, points)
-        ctx.save_for_backward(value, locations, weights)
-        table = layout.pad(value.detach())
-        output = value.new_zeros(batch, queries, heads * value.size(-1))
-        block = max(1, _CPU_BLOCK // max(1, batch) if value.is_cpu else queries)
-        for first in range(0, queries, block):
-            part = slice(first, first + block)
-            index, right, down = layout.locate(locations[:, part])
-            shares = _corner_weights(weights[:, part].flatten(2), right, down)
-            starts = torch.arange(0, index.numel(), levels * points, device=index.device)
-            for step, share in zip(layout.corner_steps, shares, strict=True):
-                sums = _bags(table[step:], index.flatten(), starts, share.flatten())
-                output[:, part] += sums.view_as(output[:, part])
-        return output
+        heads, samples = weights.size(2), weights.size(3) * weights.size(4)
+        ctx.layout = layout
+        ctx.save_for_backward(table, locations, weights)
+
+        def add_up(locations: Tensor, weights: Tensor) -> Tensor:
+            index, right, down = layout.locate(locations)
+            shares = _corner_weights(weights.flatten(2), right, down)
+            starts = torch.arange(0, index.numel(), samples, device=index.device)
+            sums = (
+                _bags(table[step:], index.flatten(), starts, share.flatten())
+                for step, share in zip(layout.corner_steps, shares, strict=True)
+            )
+            return reduce(Tensor.add_, sums).view(*weights.shape[:2], heads * table.size(1))
+
+        return by_rows(add_up, locations, weights, width=NUMBERS_PER_SAMPLE * heads * samples)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
-        value, locations, weights = (tensor.detach() for tensor in ctx.saved_tensors)
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        table, locations, weights = (tensor.detach() for tensor in ctx.saved_tensors)
         layout = ctx.layout
         samples = weights.size(3) * weights.size(4)  # K
-        grad = grad_output.reshape(-1, value.size(-1)).contiguous()  # (N, C)
-        table = layout.pad(value)
+        grad = grad_output.reshape(-1, table.size(1)).contiguous()  # (N, C)
         index, right, down = layout.locate(locations)
         flat_weights = weights.flatten(2)
 
@@ -153,7 +194,8 @@ class _Sample(torch.autograd.Function):
             len(table), layout.corner_steps, index.view(-1, samples), shares, grad
         )
         return (
-            layout.unpad(grad_table),
+            layout.unpad(grad_table) if ctx.needs_input_grad[0] else None,
+            None,
             None,
             grad_locations.view_as(locations),
             grad_weights.view_as(weights),

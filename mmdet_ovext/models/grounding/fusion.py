@@ -11,6 +11,8 @@ import torch.nn.functional as F
 from mmdet.models.utils.vlfuse_helper import BiAttentionBlock, BiMultiHeadAttention
 from torch import Tensor
 
+from ...ops.blocks import by_rows
+
 
 def fuse(
     block: BiAttentionBlock,
@@ -35,28 +37,35 @@ def fuse(
     """
     attn = block.attn
     heads = (attn.num_heads, attn.head_dim)
-    vision, text = block.layer_norm_v(vision), block.layer_norm_l(text)
-    logits = _logits(attn, vision, text)  # (P, H, T, N)
-
-    # Vision attends to text: the output projection is folded into the text values.
+    text = block.layer_norm_l(text)
+    keys, offsets = _keys(attn, text, log_copies)
+    # The output projection, the layer scale and the dropping of samples all fold into the values.
+    scale = block.gamma_v * block.drop_path(block.gamma_v.new_ones(len(text), 1, 1))  # (P, 1, D)
     values = attn.values_l_proj(text).unflatten(2, heads)  # (P, T, H, K)
-    folded = torch.einsum('pthk,dhk->phtd', values, attn.out_v_proj.weight.unflatten(1, heads))
-    over_text = F.dropout(_over_text(logits, log_copies), attn.dropout, attn.training)
-    vision_update = over_text.flatten(1, 2).mT @ folded.flatten(1, 2) + attn.out_v_proj.bias
+    values = torch.einsum('pthk,dhk->phtd', values, attn.out_v_proj.weight.unflatten(1, heads))
+    values, bias = scale * values.flatten(1, 2), scale * attn.out_v_proj.bias
+    parts = []
 
-    # Text attends to vision: pool first, then project.
-    if padding is not None:
-        logits = logits.masked_fill(padding[:, None, None], -torch.inf)
-    over_vision = F.dropout(logits.softmax(3), attn.dropout, attn.training)
-    pooled = (over_vision.flatten(1, 2) @ vision).unflatten(1, (attn.num_heads, -1))  # (P, H, T, D)
+    def run(vision: Tensor, padding: Tensor | None = None) -> Tensor:
+        vision = block.layer_norm_v(vision)
+        logits = (keys @ vision.mT).to(offsets.dtype)  # (P, H * T, n)
+        over_text = F.dropout(_over_text(logits, offsets), attn.dropout, attn.training)
+        parts.append(_pool(attn, logits, vision, padding))
+        return (over_text.flatten(1, 2).mT @ values + bias).add_(vision)
+
+    masks = [] if padding is None else [padding]
+    width = 2 * (keys.size(1) + keys.size(2)) * len(text) // len(vision)
+    vision = by_rows(run, vision, *masks, width=width)
+
+    # Text attends to vision: the blocks' sums join in one softmax, and are projected only then.
+    peaks, totals, kept, sums = map(torch.stack, zip(*parts, strict=True))
+    shares = (peaks - peaks.amax(0)).exp()
+    shares = shares / (shares * totals).sum(0)
+    pooled = (shares * sums).sum(0).unflatten(1, (attn.num_heads, -1))  # (P, H, T, D)
     pooled = torch.einsum('phtd,hkd->pthk', pooled, attn.values_v_proj.weight.unflatten(0, heads))
-    mass = over_vision.sum(3).mT[..., None]  # 1, but for dropout
-    text_update = attn.out_l_proj((pooled + mass * attn.values_v_proj.bias.view(heads)).flatten(2))
-
-    return (
-        vision + block.drop_path(block.gamma_v * vision_update),
-        text + block.drop_path(block.gamma_l * text_update),
-    )
+    mass = (shares * kept).sum(0).unflatten(1, (attn.num_heads, -1)).transpose(1, 2)  # 1 in testing
+    update = attn.out_l_proj((pooled + mass * attn.values_v_proj.bias.view(heads)).flatten(2))
+    return vision, text + block.drop_path(block.gamma_l * update)
 
 
 def attention_shares(
@@ -80,20 +89,36 @@ def attention_shares(
     Returns:
         For each scale, (H, G, height, width).
     """
-    logits = _logits(block.attn, block.layer_norm_v(vision), block.layer_norm_l(text))
-    shares = groups @ _over_text(logits, log_copies)[0]  # (H, G, N)
+    keys, offsets = _keys(block.attn, block.layer_norm_l(text), log_copies)
+    shares = groups @ _over_text(keys @ block.layer_norm_v(vision).mT, offsets)[0]  # (H, G, N)
     levels = shares.split([height * width for height, width in shapes], dim=2)
     return [level.unflatten(2, tuple(shape)) for level, shape in zip(levels, shapes, strict=True)]
 
 
-def _logits(attn: BiMultiHeadAttention, vision: Tensor, text: Tensor) -> Tensor:
-    """Return (P, H, T, N), with the vision query's projection folded into the text keys."""
+def _keys(attn: BiMultiHeadAttention, text: Tensor, log_copies: Tensor) -> tuple[Tensor, Tensor]:
+    """Fold the vision query's projection into (P, H * T, D) text keys and (P, H, T) offsets."""
     heads = (attn.num_heads, attn.head_dim)
     keys = attn.l_proj(text).unflatten(2, heads) * attn.scale  # (P, T, H, K)
     folded = torch.einsum('pthk,hkd->phtd', keys, attn.v_proj.weight.unflatten(0, heads))
     offsets = torch.einsum('pthk,hk->pht', keys, attn.v_proj.bias.view(heads))
-    return (folded.flatten(1, 2) @ vision.mT).unflatten(1, offsets.shape[1:]) + offsets[..., None]
+    return folded.flatten(1, 2), offsets + log_copies[:, None]
 
 
-def _over_text(logits: Tensor, log_copies: Tensor) -> Tensor:
-    return (logits + log_copies[:, None, :, None]).softmax(2)
+def _over_text(logits: Tensor, offsets: Tensor) -> Tensor:
+    return (logits.unflatten(1, offsets.shape[1:]) + offsets[..., None]).softmax(2)
+
+
+def _pool(
+    attn: BiMultiHeadAttention, logits: Tensor, vision: Tensor, padding: Tensor | None
+) -> tuple[Tensor, ...]:
+    """Return one block's part of a softmax over all vision tokens, each (P, H * T, 1 or D).
+
+    These are the largest logit, the sum of the weights relative to it before and after dropout,
+    and the weighted sum of the tokens. The keys' offsets are the same for all, and cancel.
+    """
+    if padding is not None:  # not -inf, since a block may hold nothing else
+        logits = logits.masked_fill(padding[:, None], torch.finfo(logits.dtype).min)
+    peak = logits.detach().amax(2, keepdim=True)
+    weights = (logits - peak).exp_()
+    kept = F.dropout(weights, attn.dropout, attn.training)
+    return peak, weights.sum(2, keepdim=True), kept.sum(2, keepdim=True), kept @ vision

@@ -1,11 +1,12 @@
 """Grounding DINO with attention sinks."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import torch
 from mmdet.models.detectors import GroundingDINO
-from mmdet.models.layers import MLP
+from mmdet.models.layers import MLP, inverse_sigmoid
 from mmdet.models.layers.transformer.utils import get_text_sine_pos_embed
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
@@ -13,7 +14,9 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from ...ops import use_fast_deformable_attention
+from ...checkpoints.grounding_dino import IGNORED_KEYS, from_transformers
+from ...ops import use_fast_layers
+from ...ops.blocks import by_rows
 from .block_prompt import collate_prompts, encode_prompts
 from .discard import select_detections
 from .fusion import attention_shares, fuse
@@ -21,8 +24,17 @@ from .sink_detector import NameIds, SinkDetector
 from .sinks import Sinks
 from .text_encoder import BlockBert
 
-# Vision tokens of all the prompts in a batch. A CPU gains only while they fit its cache.
-CPU_BATCH_TOKENS, DEVICE_BATCH_TOKENS = 2**12, 2**19
+# Vision tokens of all the prompts in a batch. On a CPU, only small images gain from one.
+CPU_BATCH_TOKENS, DEVICE_BATCH_TOKENS = 2**14, 2**19
+
+
+class _Image(NamedTuple):
+    """All that an image's prompts share."""
+
+    encoder_inputs: dict
+    decoder_inputs: dict
+    anchors: Tensor  # (N, 4): the logits of each token's cxcywh box
+    usable: Tensor  # (1, N, 1): 0 on padding and at the very edge, otherwise 1
 
 
 @MODELS.register_module()
@@ -33,8 +45,8 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
     mmdet's ``BertModel`` is built as a :class:`BlockBert`.
     """
 
-    #: A constant that older releases of transformers saved with BERT.
-    ignored_checkpoint_keys = (r'language_model\..*\.embeddings\.position_ids$',)
+    ignored_checkpoint_keys = IGNORED_KEYS
+    rename_checkpoint = staticmethod(from_transformers)
 
     def __init__(self, language_model: dict, *args: Any, **kwargs: Any) -> None:
         if language_model.get('type') != 'FrozenBert':
@@ -47,7 +59,7 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
         self.decoder.ref_point_head = MLP(512, self.embed_dims, self.embed_dims, 2)
         for layer in self.decoder.layers:
             layer.cross_attn_text.register_forward_pre_hook(_no_key_positions, with_kwargs=True)
-        use_fast_deformable_attention(self)
+        use_fast_layers(self)
 
     @property
     def max_prompt_tokens(self) -> int:
@@ -103,52 +115,81 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
             text_token_mask=text_dict['text_token_mask'],
         )
 
-    def _embed_image(self, image: Tensor, sample: DetDataSample) -> tuple[dict, dict]:
-        """Return what ``pre_transformer`` does."""
+    def _embed_image(self, image: Tensor, sample: DetDataSample) -> _Image:
         shapes = dict(batch_input_shape=image.shape[2:], img_shape=sample.img_shape)
         levels = [level.float() for level in self.extract_feat(image)]  # sets the positions' dtype
-        inputs = self.pre_transformer(levels, [DetDataSample(metainfo=shapes)])
-        if inputs[0]['feat'].size(1) < self.num_queries:
+        inputs, decoder_inputs = self.pre_transformer(levels, [DetDataSample(metainfo=shapes)])
+        if inputs['feat'].size(1) < self.num_queries:
             raise ValueError(
                 f'image {sample.get("img_path") or "array"} is {image.size(3)} x {image.size(2)} '
                 f'pixels after resizing, too few for the {self.num_queries} queries'
             )
-        return inputs
+        # With its projection left out, mmdet's method only zeroes the tokens that cannot propose.
+        usable, anchors = GroundingDINO.gen_encoder_output_proposals(
+            SimpleNamespace(memory_trans_fc=nn.Identity(), memory_trans_norm=nn.Identity()),
+            torch.ones_like(inputs['feat'][..., :1]),
+            inputs['feat_mask'],
+            inputs['spatial_shapes'],
+        )
+        # Every layer reads the sizes, and would wait for a GPU to hand them over.
+        inputs['spatial_shapes'] = decoder_inputs['spatial_shapes'] = inputs['spatial_shapes'].cpu()
+        return _Image(inputs, decoder_inputs, anchors[0], usable)
 
     def _score(
-        self, embedded: tuple[dict, dict], prompts: Sequence[NameIds], sinks: Sinks
+        self, embedded: _Image, prompts: Sequence[NameIds], sinks: Sinks
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield each prompt's (Q, C + S) scores and (Q, 4) relative cxcywh boxes."""
-        encoder_inputs, decoder_inputs = embedded
-        feat = encoder_inputs['feat']
+        feat = embedded.encoder_inputs['feat']
         size = max(1, (CPU_BATCH_TOKENS if feat.is_cpu else DEVICE_BATCH_TOKENS) // feat.size(1))
         encoded = encode_prompts(self.language_model, prompts, sinks)
         for start in range(0, len(encoded), size):
             batch = encoded[start : start + size]
             text_dict = self._project_text(collate_prompts(batch))
-            memory = self.forward_encoder(**encoder_inputs, text_dict=text_dict)
+            memory = self.forward_encoder(**embedded.encoder_inputs, text_dict=text_dict)
             # bf16 has 129 values between 0.5 and 1: too few for ranks, scores and coordinates.
             with torch.autocast(feat.device.type, enabled=False):
-                scores, boxes = self._decode(memory, text_dict, decoder_inputs)
+                scores, boxes = self._decode(memory, text_dict, embedded)
             for index, prompt in enumerate(batch):
                 yield scores[index, :, : len(prompt.label_tokens)], boxes[index]
 
     def _project_text(self, text_dict: dict) -> dict:
         return dict(text_dict, embedded=self.text_feat_map(text_dict['embedded']))
 
-    def _decode(self, memory: dict, text_dict: dict, decoder_inputs: dict) -> tuple[Tensor, Tensor]:
+    def _decode(self, memory: dict, text_dict: dict, image: _Image) -> tuple[Tensor, Tensor]:
         """Return boxes, and as each label's score the mean probability of its tokens."""
         features, text = memory['memory'].float(), memory['memory_text'].float()
-        mask = memory['memory_mask']
-        mask = None if mask is None else mask.expand(len(text), -1)
-        query_inputs, head_inputs = self.pre_decoder(
-            features, mask, memory['spatial_shapes'], text, memory['text_token_mask']
+        is_token = text_dict['text_token_mask']
+        outputs = self.forward_decoder(
+            **image.decoder_inputs,
+            query=self.query_embedding.weight.expand(len(text), -1, -1),
+            reference_points=self._propose(features, text, is_token, image),
+            memory=features,
+            memory_text=text,
+            # torch adds a float key-padding mask to the logits of the attention to the text.
+            text_attention_mask=_log_copies(text_dict),
         )
-        # torch adds a float key-padding mask to the logits of the attention from queries to text.
-        query_inputs['text_attention_mask'] = _log_copies(text_dict)
-        outputs = self.forward_decoder(**decoder_inputs, **query_inputs)
-        logits, boxes = self.bbox_head(**outputs, **head_inputs)  # (layers, P, Q, ...)
-        return logits[-1, :, :, : text.size(1)].sigmoid() @ text_dict['label_means'], boxes[-1]
+        head, last = self.bbox_head, self.decoder.num_layers - 1
+        hidden, references = outputs['hidden_states'][last], outputs['references'][last]
+        logits = head.cls_branches[last](hidden, text, is_token)[..., : text.size(1)]
+        boxes = head.reg_branches[last](hidden) + inverse_sigmoid(references)
+        return logits.sigmoid() @ text_dict['label_means'], boxes.sigmoid()
+
+    def _propose(self, features: Tensor, text: Tensor, is_token: Tensor, image: _Image) -> Tensor:
+        """Return the (P, Q, 4) boxes of ``pre_decoder``, which would regress all N tokens."""
+
+        def project(features: Tensor, usable: Tensor) -> Tensor:
+            return self.memory_trans_norm(self.memory_trans_fc(features * usable))
+
+        def best_match(features: Tensor, usable: Tensor) -> Tensor:
+            products = text @ project(features, usable).mT  # the head's scale and bias keep ranks
+            return products.masked_fill_(~is_token[..., None], -torch.inf).amax(1)
+
+        matches = by_rows(best_match, features, image.usable, width=4 * self.embed_dims)
+        best = matches.topk(self.num_queries).indices  # (P, Q)
+        prompts = torch.arange(len(best), device=best.device)[:, None]
+        chosen = project(features[prompts, best], image.usable[0, best])
+        changes = self.bbox_head.reg_branches[self.decoder.num_layers](chosen)
+        return (changes + image.anchors[best]).sigmoid()
 
     def _select(
         self, output: tuple[Tensor, Tensor], num_classes: int, discard: str
@@ -161,11 +202,13 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
         )
 
     def _attend(
-        self, embedded: tuple[dict, dict], name_ids: NameIds, sinks: Sinks, layer: int
+        self, embedded: _Image, name_ids: NameIds, sinks: Sinks, layer: int
     ) -> list[Tensor]:
         [prompt] = encode_prompts(self.language_model, [name_ids], sinks)
         text_dict = self._project_text(collate_prompts([prompt]))
-        before = self.forward_encoder(**embedded[0], text_dict=text_dict, num_layers=layer)
+        before = self.forward_encoder(
+            **embedded.encoder_inputs, text_dict=text_dict, num_layers=layer
+        )
         return attention_shares(
             self.encoder.fusion_layers[layer],
             before['memory'],
