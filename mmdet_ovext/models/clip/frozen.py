@@ -1,10 +1,13 @@
 """Loading an open_clip model, and holding it outside the trainable one."""
 
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ...checkpoints.clip_file import read_clip
 from ...checkpoints.loading import fit_state_dict
@@ -27,18 +30,20 @@ def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Call
     """
     import open_clip  # takes seconds, which users of the other models need not wait
 
-    source = name
     scheme, _, repository = name.partition(':')
-    if scheme == 'hf-hub' and (folder := downloaded_folder(repository, *HUB_FILES)):
-        source = f'local-dir:{folder}'
+    folder = downloaded_folder(repository, *HUB_FILES) if scheme == 'hf-hub' else None
+    source = f'local-dir:{folder}' if folder else name
     try:
         tag = open_clip.get_pretrained_cfg(name, pretrained) if pretrained else {}
-        if pretrained is None or tag:
+        if pretrained is None and folder:
+            model = _mapped_clip(source, folder / HUB_FILES[1])
+        elif pretrained is None or tag:
             # open_clip only warns when an architecture lacks the activation that its tag needs.
             quick = tag.get('quick_gelu', False)
-            model = open_clip.create_model(
-                source, pretrained, require_pretrained=True, force_quick_gelu=quick
-            )
+            with _NoRandomFill():
+                model = open_clip.create_model(
+                    source, pretrained, require_pretrained=True, force_quick_gelu=quick
+                )
         elif pretrained == RANDOM:
             model = _seeded_clip(source)
         else:
@@ -46,6 +51,35 @@ def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Call
     except RuntimeError as error:
         raise ValueError(f'cannot load the CLIP model {name!r}: {error}') from error
     return model, open_clip.get_tokenizer(source)
+
+
+class _NoRandomFill(TorchFunctionMode):
+    """Leaves the weights of new layers unset: drawing them takes longer than loading them.
+
+    On the meta device, the buffers that no file holds would be lost as well.
+    """
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, '__name__', '').endswith(('uniform_', 'normal_')):
+            target = args[0] if args else kwargs['tensor']
+            if isinstance(target, nn.Parameter):
+                return target
+        return func(*args, **kwargs)
+
+
+def _mapped_clip(name: str, file: Path) -> nn.Module:
+    """Use a hub file's pages as the weights, with no copy. Such a file is never rewritten."""
+    import open_clip
+
+    with _NoRandomFill():
+        model: Any = _seeded_clip(name)
+    model.load_state_dict = partial(model.load_state_dict, assign=True)
+    open_clip.load_checkpoint(model, str(file))  # it knows the older layouts
+    del model.load_state_dict
+    return model.float()
 
 
 def _seeded_clip(name: str) -> nn.Module:
@@ -61,7 +95,8 @@ def _seeded_clip(name: str) -> nn.Module:
 
 def _clip_from_file(name: str, path: str) -> nn.Module:
     state = read_clip(path)
-    model = _seeded_clip(name)
+    with _NoRandomFill():
+        model = _seeded_clip(name)
     if hasattr(model, 'text') and not any(key.startswith('text.') for key in state):
         del model.text
     model.load_state_dict(fit_state_dict(model, state, path, skip_keys=['logit_scale']))

@@ -3,12 +3,16 @@
 R regions, N = H x W cells of a map, S x S bins of the attention pool, M heads of width E.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import roi_align
+
+from .last_stage import LastStage
+from .roi_align import roi_align_weights
 
 REGIONS_PER_BATCH = 256
 
@@ -33,21 +37,6 @@ def to_cells(boxes: Tensor, extents: Tensor, feature: Tensor) -> Tensor:
     cells = (extents * size - 1e-6).ceil().float().to(boxes.device)
     # RoIAlign would turn a NaN into an index. Callers still see it in their boxes.
     return boxes.detach().float().nan_to_num() * cells.repeat(1, 2)[:, None]
-
-
-def roi_align_weights(boxes: Tensor, height: int, width: int, bins: int) -> Tensor:
-    """Write aligned RoIAlign, which is linear in the map, as a matrix: (R, S * S, N)."""
-
-    def along(edges: Tensor, cells: int) -> Tensor:
-        # RoIAlign is separable, and its response to an identity map is one factor.
-        identity = torch.eye(cells, device=edges.device).view(1, cells, cells, 1)
-        start, end = edges.unbind(dim=1)
-        spans = torch.stack([torch.zeros_like(start), start, torch.ones_like(end), end], dim=1)
-        return roi_align(identity, [spans], (bins, 1), aligned=True)[..., 0].mT  # (R, S, cells)
-
-    rows, columns = along(boxes[:, 1::2], height), along(boxes[:, 0::2], width)
-    weights = rows[:, :, None, :, None] * columns[:, None, :, None, :]
-    return weights.reshape(len(boxes), bins * bins, height * width)
 
 
 def project_positions(pool: Any, table: Tensor) -> list[Tensor]:
@@ -78,31 +67,29 @@ def attention_pool(pool: Any, table: Tensor, maps: Tensor) -> Tensor:
     return pool.c_proj(pooled.flatten(1) + pool.v_proj.bias)
 
 
+@dataclass(eq=False)
 class ResNetRegions:
     """The :class:`Regions` of a ResNet.
 
     Args:
-        visual: open_clip's ``ModifiedResNet``.
-        table: The positions for its pool. Only they can get a gradient, through ``coarse``.
+        stage: Its last stage.
+        pool: Its attention pool.
+        table: The positions for that.
+        positions: :func:`project_positions` of them. Only they can get a gradient, in ``coarse``.
         c4: The output of its third stage.
         c5: The output of its fourth stage.
         cells: :func:`project_cells` of that.
         extents: The share of the padded width and height that each image covers, (B, 2).
     """
 
-    def __init__(
-        self,
-        visual: Any,
-        table: Tensor,
-        c4: Tensor,
-        c5: Tensor,
-        cells: dict[str, Tensor],
-        extents: Tensor,
-    ) -> None:
-        self.layer4, self.pool, self.table = visual.layer4, visual.attnpool, table
-        self.positions = project_positions(self.pool, table)
-        self.c4, self.c5, self.cells, self.extents = c4, c5, cells, extents
-        self.bins = round((len(table) - 1) ** 0.5)
+    stage: LastStage
+    pool: Any
+    table: Tensor
+    positions: list[Tensor]
+    c4: Tensor
+    c5: Tensor
+    cells: dict[str, Tensor]
+    extents: Tensor
 
     def coarse(self, boxes: Tensor) -> Tensor:
         """Attention-pool each box's part of C5: cheap, since no convolution runs per box."""
@@ -115,17 +102,17 @@ class ResNetRegions:
     @torch.no_grad()
     def fine(self, boxes: Tensor) -> Tensor:
         """Run each box's part of C4 through the last stage and the pool, as if it were an image."""
-        size = 2 * self.bins
         cells = to_cells(boxes, self.extents, self.c4)
         pooled = [
-            self._pool(self.layer4(roi_align(c4[None], [part], size, aligned=True)))
-            for c4, rois in zip(self.c4.float(), cells, strict=True)
-            for part in rois.split(REGIONS_PER_BATCH // 8)
+            attention_pool(self.pool, self.table, maps)
+            for projected, rois in zip(self._projected, cells, strict=True)
+            for maps in self.stage(*projected, rois)
         ]
         return F.normalize(torch.cat(pooled).float(), dim=-1).unflatten(0, boxes.shape[:2])
 
-    def _pool(self, maps: Tensor) -> Tensor:
-        return attention_pool(self.pool, self.table, maps)
+    @cached_property
+    def _projected(self) -> list[tuple[Tensor, Tensor]]:
+        return [self.stage.project(c4) for c4 in self.c4]
 
     def _attend(self, image: int, rois: Tensor) -> Tensor:
         """Pool with the mean bin as query and the bins alone as keys.
@@ -137,7 +124,7 @@ class ResNetRegions:
         q, k, v = (self.cells[x][image].unflatten(-1, (heads, -1)) for x in 'qkv')  # (N, M, E)
         height, width = self.c5.shape[2:]
         q_pos, k_pos, v_pos = self.positions
-        weights = roi_align_weights(rois, height, width, self.bins)  # (R, S * S, N)
+        weights = roi_align_weights(rois, height, width, self.stage.bins)  # (R, S * S, N)
 
         query = (torch.einsum('rn,nme->rme', weights.mean(dim=1), q) + q_pos) * q.size(-1) ** -0.5
         logits = torch.einsum('rme,nme->rmn', query, k).contiguous() @ weights.mT

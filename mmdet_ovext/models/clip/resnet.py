@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from ...checkpoints.prompt_file import read_region_prompt
 from .cache import TensorCache, digest
 from .frozen import Frozen, clip_digest, load_clip
-from .regions import ResNetRegions, project_cells
+from .last_stage import LastStage
+from .regions import ResNetRegions, project_cells, project_positions
 from .text import TextEncoder
 
 
@@ -65,6 +66,12 @@ class CLIPResNet(Frozen):
         self.text = TextEncoder(clip, tokenizer, templates, max_tokens)
         self.out_indices = tuple(out_indices)
         self.cache = TensorCache('features', cache_gb) if cache_gb else None
+        self._stage = LastStage(self.net.layer4, bins=round((len(table) - 1) ** 0.5))
+        self._projected_prompt: tuple[Tensor, list[Tensor]] | None = None
+
+    def _apply(self, fn: Callable, recurse: bool = True) -> Frozen:
+        self._projected_prompt = None
+        return super()._apply(fn, recurse)
 
     def init_weights(self) -> None:
         if self.prompt_file is not None:
@@ -103,7 +110,8 @@ class CLIPResNet(Frozen):
         maps = self._maps(images, keys)
         c4, c5 = maps['c4'], maps['c5']
         cells = self._through_cache(self._cells, c5, [f'{self._pool_identity}-{k}' for k in keys])
-        regions = ResNetRegions(self.net, self.region_prompt, c4, c5, cells, extents.flip(1))
+        pool = self.net.attnpool, self.region_prompt, self._positions()
+        regions = ResNetRegions(self._stage, *pool, c4, c5, cells, extents.flip(1))
         return [maps[f'c{index + 2}'] for index in self.out_indices], regions
 
     def maps(self, images: Tensor) -> list[Tensor]:
@@ -124,6 +132,16 @@ class CLIPResNet(Frozen):
             if index in (*self.out_indices, 2, 3):
                 maps[f'c{index + 2}'] = x.permute(0, 2, 3, 1)  # as it lies in memory
         return maps
+
+    def _positions(self) -> list[Tensor]:
+        """Project the region prompt, unless it has the same values as last time."""
+        table = self.region_prompt
+        if table.requires_grad and torch.is_grad_enabled():
+            return project_positions(self.net.attnpool, table)
+        if self._projected_prompt is None or not torch.equal(self._projected_prompt[0], table):
+            with torch.autocast(table.device.type, enabled=False):  # the result is kept
+                self._projected_prompt = table.clone(), project_positions(self.net.attnpool, table)
+        return self._projected_prompt[1]
 
     def _cells(self, c5: Tensor) -> dict[str, Tensor]:
         return project_cells(self.net.attnpool, c5)

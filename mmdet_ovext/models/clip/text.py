@@ -1,6 +1,7 @@
 """Class names to CLIP text embeddings."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,8 @@ from torch import Tensor, nn
 from .cache import TensorCache, digest
 from .frozen import Frozen
 
-TOKENS_PER_BATCH = 2048
+SENTENCES_PER_BATCH = 96  # attention among their tokens grows with the square of this
+STORED_FROM = 256  # sentences; fewer are computed faster than the weights are hashed
 
 
 def prompt_templates(templates: str | Sequence[str]) -> list[str]:
@@ -32,6 +34,8 @@ def prompt_templates(templates: str | Sequence[str]) -> list[str]:
 
 class TextEncoder(Frozen):
     """Embeds a name as the normalised mean over prompt templates, each name once.
+
+    The embeddings of a long list of names are also kept on disk.
 
     Args:
         clip: An open_clip ``CLIP``, whose image tower is not used, or a ``TextTransformer``.
@@ -60,23 +64,31 @@ class TextEncoder(Frozen):
     def forward(self, names: Sequence[str]) -> Tensor:
         """Return unit vectors, (C, D)."""
         if new := [name for name in dict.fromkeys(names) if name not in self._names]:
-            self._names.update(
-                zip(new, self._embed(self._tokenize(new, self.templates)), strict=True)
-            )
+            stored = len(new) * len(self.templates) >= STORED_FROM
+            embed = self._embed_through_cache if stored else self._embed
+            self._names.update(zip(new, embed(new, self.templates), strict=True))
         return torch.stack([self._names[name] for name in names])
 
     def vocabulary(self, names: tuple[str, ...], templates: str) -> Tensor:
-        """Embed a long, fixed list of names with its own templates, and keep the result on disk."""
+        """Embed a long, fixed list of names with its own templates."""
         if (names, templates) not in self._vocabularies:
-            tokens = self._tokenize(names, prompt_templates(templates))
-            cache = TensorCache('text', max_gb=1)
-            layers = repr(self.net.transformer)  # the weights do not show the kind of GELU
-            key = digest([tokens, layers, *self.net.parameters()])
-            if (entry := cache.get(key)) is None:
-                entry = {'embeddings': self._embed(tokens).cpu()}
-                cache.put({key: entry})
-            self._vocabularies[names, templates] = entry['embeddings'].to(self._device)
+            embeddings = self._embed_through_cache(names, prompt_templates(templates))
+            self._vocabularies[names, templates] = embeddings
         return self._vocabularies[names, templates]
+
+    def _embed_through_cache(self, names: Sequence[str], templates: Sequence[str]) -> Tensor:
+        cache = TensorCache('text', max_gb=1)
+        weights = self.net.text_projection
+        key = digest([self._identity, repr((*names, templates, self.max_tokens, weights.dtype))])
+        if (entry := cache.get(key)) is None:
+            entry = {'embeddings': self._embed(names, templates).cpu()}
+            cache.put({key: entry})
+        return entry['embeddings'].to(self._device)
+
+    @cached_property
+    def _identity(self) -> str:
+        layers = repr(self.net.transformer)  # the weights do not show the kind of GELU
+        return digest([layers, *self.net.parameters()])
 
     @property
     def _device(self) -> torch.device:
@@ -106,23 +118,38 @@ class TextEncoder(Frozen):
         return tokens
 
     @torch.no_grad()
-    def _embed(self, tokens: Tensor) -> Tensor:
-        sentences = tokens.flatten(0, 1).to(self._device)
-        # The end token has the highest id. Attention is causal, so nothing after it matters,
-        # and sentences of one length run together without padding.
-        lengths = sentences.argmax(dim=1) + 1
-        embeddings = self.net.text_projection.new_empty(
-            len(sentences), self.net.text_projection.size(1)
-        )
-        for length in lengths.unique().tolist():
-            for rows in torch.where(lengths == length)[0].split(TOKENS_PER_BATCH // length):
-                embeddings[rows] = self._encode(sentences[rows, :length])
-        embeddings = F.normalize(embeddings, dim=-1).unflatten(0, tokens.shape[:2])
-        return F.normalize(embeddings.mean(dim=1), dim=-1)
+    def _embed(self, names: Sequence[str], templates: Sequence[str]) -> Tensor:
+        tokens = self._tokenize(names, templates).transpose(0, 1).flatten(0, 1)  # by template
+        batches = tokens.to(self._device).split(SENTENCES_PER_BATCH)
+        embeddings = F.normalize(torch.cat([self._encode(batch) for batch in batches]), dim=-1)
+        return F.normalize(embeddings.view(len(templates), len(names), -1).mean(dim=0), dim=-1)
 
-    def _encode(self, tokens: Tensor) -> Tensor:
-        clip, length = self.net, tokens.size(1)
+    def _encode(self, sentences: Tensor) -> Tensor:
+        clip = self.net
+        tokens, positions, sees, ends = share_prefixes(sentences)
         with torch.autocast(tokens.device.type, enabled=False):  # the result is kept
-            x = clip.token_embedding(tokens) + clip.positional_embedding[:length]
-            x = clip.transformer(x, attn_mask=clip.attn_mask[:length, :length])
-            return clip.ln_final(x[:, -1]) @ clip.text_projection
+            x = clip.token_embedding(tokens) + clip.positional_embedding[positions]
+            mask = x.new_zeros(sees.shape).masked_fill_(~sees, -torch.inf)
+            x = clip.transformer(x[None], attn_mask=mask)[0]
+            return clip.ln_final(x[ends]) @ clip.text_projection
+
+
+def share_prefixes(sentences: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Pack padded sentences, (S, T), into one sequence of N tokens for a causal transformer.
+
+    A token's features depend only on those before it. So nothing after the end token is needed,
+    and a sentence shares the tokens that it starts with, such as "a photo of a", with the last.
+
+    Returns:
+        The tokens and their positions, (N,), which tokens each attends to, (N, N), and the index
+        of each sentence's end, (S,).
+    """
+    last = sentences.argmax(dim=1, keepdim=True)  # the end token has the highest id
+    new = (sentences != sentences.roll(1, dims=0)).cumsum(dim=1) > 0
+    new[0] = True
+    new &= torch.arange(new.size(1), device=new.device) <= last
+    rows, positions = torch.where(new)
+    own = torch.arange(len(rows), device=new.device)
+    index = torch.zeros_like(sentences).masked_scatter_(new, own).cummax(dim=0).values  # (S, T)
+    sees = (index[rows][:, positions] == own) & (positions <= positions[:, None])
+    return sentences[new], positions, sees, index.gather(1, last)[:, 0]

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .dense import DenseViT
 from .frozen import Frozen, clip_digest, load_clip
-from .regions import REGIONS_PER_BATCH, roi_align_weights, to_cells
+from .regions import REGIONS_PER_BATCH, to_cells
+from .roi_align import roi_align_weights
 from .table import TextTable
 from .text import TextEncoder
 

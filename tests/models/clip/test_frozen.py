@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import open_clip
 import pytest
 import torch
@@ -5,7 +7,7 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from mmdet_ovext.checkpoints import load_weights
-from mmdet_ovext.models.clip import CLIPResNet, CLIPViT
+from mmdet_ovext.models.clip import CLIPResNet, CLIPViT, frozen
 from mmdet_ovext.models.clip.frozen import load_clip
 
 
@@ -75,3 +77,11 @@ def test_a_tag_brings_the_activation_that_it_was_trained_with(tiny_clip, monkeyp
     monkeypatch.setitem(open_clip.pretrained._PRETRAINED, 'tiny', tags)
     activation = load_clip('tiny', 'quick')[0].transformer.resblocks[0].mlp.gelu
     assert activation(torch.tensor(-2.0)).item() == pytest.approx(-0.06434, abs=1e-5)  # not -0.0455
+
+
+def test_a_downloaded_hub_model_equals_open_clips(tiny_clip, oracle, monkeypatch):
+    folder = Path(tiny_clip.removeprefix('local-dir:'))
+    monkeypatch.setattr(frozen, 'downloaded_folder', lambda *_: folder)
+    clip, _ = load_clip('hf-hub:some/clip')
+    assert_close(clip.state_dict(), oracle.state_dict(), atol=0, rtol=0)
+    assert torch.equal(clip.attn_mask, oracle.attn_mask)

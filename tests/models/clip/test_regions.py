@@ -4,7 +4,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 from torchvision.ops import roi_align
 
-from mmdet_ovext.models.clip.regions import roi_align_weights
+from mmdet_ovext.models.clip import CLIPResNet
+from mmdet_ovext.models.clip.roi_align import roi_align_weights
 
 
 def random_boxes(*shape):
@@ -54,3 +55,27 @@ def test_c4_embedding_of_the_whole_image_is_clips_image_embedding(backbone, orac
     boxes = torch.tensor([[0, 0, 0.5, 0.5]] * 40 + [[0, 0, 1, 1]]).expand(2, -1, -1)
     expected = oracle.encode_image(images, normalize=True)
     assert_close(regions.fine(boxes)[:, -1], expected, atol=1e-5, rtol=1e-4)
+
+
+def test_c4_embeddings_equal_the_last_stage_on_each_roi_align(backbone, oracle):
+    torch.manual_seed(0)
+    boxes = random_boxes(2, 60)
+    boxes[:, 1] += 2  # wholly outside
+    _, regions = backbone(torch.randn(2, 3, 256, 320), [(256, 320), (130, 200)])
+    rois = list(boxes * torch.tensor([[[20, 16, 20, 16]], [[13, 9, 13, 9]]]))
+    maps = oracle.visual.layer4(roi_align(regions.c4, rois, 6, aligned=True))
+    expected = F.normalize(oracle.visual.attnpool(maps)).unflatten(0, (2, 60))
+    assert_close(regions.fine(boxes), expected, atol=1e-5, rtol=1e-4)
+    with torch.autocast('cpu', dtype=torch.bfloat16):
+        assert_close(regions.fine(boxes[:, :4]), expected[:, :4], atol=0.03, rtol=0)
+
+
+def test_a_changed_region_prompt_is_projected_anew(backbone, tiny_clip):
+    torch.manual_seed(0)
+    image, boxes = torch.randn(1, 3, 96, 96), random_boxes(1, 5)
+    unused = CLIPResNet(tiny_clip)
+    before = backbone(image, [(96, 96)])[1].coarse(boxes)
+    for model in (backbone, unused):
+        model.region_prompt.data.mul_(-3)  # as EMAHook swaps weights, unseen by autograd
+    after, expected = (model(image, [(96, 96)])[1].coarse(boxes) for model in (backbone, unused))
+    assert torch.equal(after, expected) and not torch.equal(after, before)

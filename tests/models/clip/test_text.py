@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from mmdet_ovext.models.clip import CLIPResNet
-from mmdet_ovext.models.clip.text import TextEncoder, prompt_templates
+from mmdet_ovext.models.clip.text import TextEncoder, prompt_templates, share_prefixes
 
 
 def ensemble(oracle, name, templates):
@@ -23,10 +23,8 @@ def test_embeddings_equal_open_clips_on_padded_text(backbone, oracle):
 
 
 def test_each_name_is_encoded_once(backbone):
-    sentences = []
-    backbone.text.net.token_embedding.register_forward_hook(
-        lambda module, args, output: sentences.append(len(output))
-    )
+    sentences, encode = [], backbone.text._encode
+    backbone.text._encode = lambda batch: sentences.append(len(batch)) or encode(batch)
     first = backbone.text(['cat', 'dog'])
     second = backbone.text(['bus', 'dog', 'cat', 'bus'])
     assert sum(sentences) == 3 * 7
@@ -77,3 +75,23 @@ def test_a_vocabulary_is_not_read_back_for_another_activation(tiny_clip, cache_f
         text = TextEncoder(clip, open_clip.get_tokenizer(tiny_clip), 'a {}')
         assert torch.equal(text.vocabulary(('cat',), 'a {}'), text(['cat']))
     assert len(list(cache_folder.rglob('*.safetensors'))) == 2
+
+
+def test_sentences_share_only_what_they_start_with():
+    sentences = torch.tensor([[1, 2, 3, 9, 0], [1, 2, 4, 3, 9], [1, 2, 4, 3, 9], [1, 5, 4, 9, 0]])
+    tokens, positions, sees, ends = share_prefixes(sentences)
+    assert tokens.tolist() == [1, 2, 3, 9, 4, 3, 9, 5, 4, 9]
+    assert positions.tolist() == [0, 1, 2, 3, 2, 3, 4, 1, 2, 3]
+    assert [tokens[sees[end]].tolist() for end in ends] == [s[s > 0].tolist() for s in sentences]
+
+
+def test_many_names_are_read_back_from_disk_for_the_same_sentences_only(
+    backbone, tiny_clip, oracle
+):
+    names = [f'thing {i}' for i in range(40)]
+    first = backbone.text(names)
+    assert_close(first[33], ensemble(oracle, names[33], open_clip.SIMPLE_IMAGENET_TEMPLATES))
+    same, cut = (CLIPResNet(tiny_clip, templates='simple', max_tokens=n).text for n in (None, 5))
+    same._encode = None  # would fail if it ran
+    assert torch.equal(same(names), first)
+    assert not torch.allclose(cut(names), first)
