@@ -18,8 +18,9 @@ from ..clip.regions import Regions
 from ..samples import prompted_names, shared_names, store_answers
 from .conditioning import cosine_boost, near_unknown, sample_classes
 from .denoising import DenoisingQueries
+from .early_stop import detect_lazily
 from .region_prompt import naming_loss
-from .scoring import cosine, select_detections, vote
+from .scoring import cosine
 from .targets import collate_targets
 
 GENERAL_NAMES = tuple(LVISV1Dataset.METAINFO['classes'])
@@ -33,6 +34,14 @@ class Proposals(NamedTuple):
     logits: Tensor  # (B, R), objectness
     boxes: Tensor  # (B, R, 4), cxcywh
     embeddings: Tensor  # (B, R, D), CLIP's
+
+
+class View(NamedTuple):
+    """All that is computed for one image before the text enters."""
+
+    encoded: dict[str, Any]
+    regions: Regions
+    candidates: Proposals
 
 
 @MODELS.register_module()
@@ -203,61 +212,64 @@ class OVDQUO(DINO):
             names = prompted_names(sample)
             height, width = sample.img_shape
             image = image[None, :, :height, :width]
+            images = [image, image.flip(-1)] if self.test_cfg.get('mirror') else [image]
+            views = [self._view(pixels) for pixels in images]
+
+            text = self.backbone.text(names)
+            boost = cosine_boost(names, self.test_cfg.get('class_boost', {})).to(text)
             labels = torch.arange(len(names), device=image.device)
             prompts = labels[:, None] if sample.get('per_class') else labels[None]  # (P, C)
-
-            boxes, scores = self._score(image, names, prompts)
-            if self.test_cfg.get('mirror'):
-                more_boxes, more_scores = self._score(image.flip(-1), names, prompts)
-                boxes = torch.cat([boxes, bbox_flip(more_boxes, (1, 1))], dim=1)
-                scores = torch.cat([scores, more_scores], dim=1)
-            answers = [self._answer(*row) for row in zip(prompts, boxes, scores, strict=True)]
+            score_thr = max(self.test_cfg.score_thr, sample.get('score_floor', 0))
+            answers = []
+            for batch in prompts.split(PROMPTS_PER_BATCH):
+                found = self._answer(views, text[batch], boost[batch], score_thr)
+                for prompt, answer in zip(batch, found, strict=True):
+                    answer.labels = prompt[answer.labels]
+                answers += found
             store_answers(sample, answers, names, rescale=rescale, clip=self.test_cfg.clip_boxes)
         return batch_data_samples
 
-    def _score(self, image: Tensor, names: Sequence[str], prompts: Tensor) -> tuple[Tensor, Tensor]:
-        """Ask one image each row of ``prompts``, (P, C) indices of ``names``.
-
-        Returns:
-            Boxes as xyxy fractions, (P, Q, 4), and scores, (P, Q, C).
-        """
+    def _view(self, image: Tensor) -> View:
         encoded, regions = self.encode(image, [image.shape[2:]])
-        candidates = self.propose(encoded, regions)
-        all_text = self.backbone.text(names)
-        boost = cosine_boost(names, self.test_cfg.get('class_boost', {})).to(all_text)
-        general_text = None
+        return View(encoded, regions, self.propose(encoded, regions))
+
+    def _match(self, view: View, text: Tensor, boost: Tensor) -> tuple[Tensor, Tensor]:
+        """Run the decoder for each prompt of ``text``, (P, C, D), and return the head's guess."""
+        repeated = Proposals(*(x.expand(len(text), *x.shape[1:]) for x in view.candidates))
+        proposals = self.select(repeated, text)
+        labels = (cosine(proposals.embeddings, text) + boost[:, None]).argmax(dim=-1)  # equation 1
+        decoded, _ = self.decode(view.encoded, proposals.boxes, labels, self.text_projection(text))
+        return self.bbox_head.predict(*decoded)
+
+    def _answer(
+        self, views: Sequence[View], text: Tensor, boost: Tensor, score_thr: float
+    ) -> list[InstanceData]:
+        """Answer each prompt of ``text``, (P, C, D), from an image and maybe its mirror image."""
+        boxes, match = zip(*(self._match(view, text, boost) for view in views), strict=True)
+        texts = dict(text=text, general_text=None)
         if self.bbox_head.none_rank:
-            general_text = self.backbone.text.vocabulary(GENERAL_NAMES, GENERAL_TEMPLATE)
+            texts['general_text'] = self.backbone.text.vocabulary(GENERAL_NAMES, GENERAL_TEMPLATE)
 
-        outputs = []
-        for batch in prompts.split(PROMPTS_PER_BATCH):
-            text = all_text[batch]  # (P, C, D)
-            repeated = Proposals(*(x.expand(len(text), *x.shape[1:]) for x in candidates))
-            proposals = self.select(repeated, text)
-            cosines = cosine(proposals.embeddings, text) + boost[batch][:, None]
-            labels = cosines.argmax(dim=-1)  # equation 1
-            decoded, _ = self.decode(encoded, proposals.boxes, labels, self.text_projection(text))
-            outputs.append(
-                self.bbox_head.predict(
-                    *decoded, regions=regions, text=text, general_text=general_text
-                )
-            )
-        boxes, scores = zip(*outputs, strict=True)
-        return torch.cat(boxes), torch.cat(scores)
+        def classify(chosen: Tensor) -> Tensor:
+            probabilities = text.new_empty(*chosen.shape, text.size(1))  # (P, views * Q, C)
+            parts = (x.chunk(len(views), dim=1) for x in (chosen, probabilities))
+            for view, own_boxes, wanted, part in zip(views, boxes, *parts, strict=True):
+                if len(prompts := torch.where(wanted)[0]):
+                    part[wanted] = self.bbox_head.classify(
+                        own_boxes[wanted], prompts, regions=view.regions, **texts
+                    )
+            return probabilities[chosen]
 
-    def _answer(self, prompt: Tensor, boxes: Tensor, scores: Tensor) -> InstanceData:
-        cfg = self.test_cfg
-        found = select_detections(
-            boxes,
-            scores,
-            score_thr=cfg.score_thr,
-            iou_thr=cfg.nms_iou_thr,
-            max_boxes=cfg.max_per_img,
+        return detect_lazily(
+            torch.cat([boxes[0], *(bbox_flip(mirrored, (1, 1)) for mirrored in boxes[1:])], dim=1),
+            torch.cat(match, dim=1),
+            classify,
+            text.size(1),
+            score_thr=score_thr,
+            iou_thr=self.test_cfg.nms_iou_thr,
+            max_boxes=self.test_cfg.max_per_img,
+            vote_iou_thr=self.test_cfg.get('vote_iou_thr'),
         )
-        if vote_iou_thr := cfg.get('vote_iou_thr'):
-            found.bboxes = vote(found.bboxes, boxes, scores.T[found.labels], vote_iou_thr)
-        found.labels = prompt[found.labels]
-        return found
 
     def _forward(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> Proposals:
         """mmdet's ``tensor`` mode: all that is computed before the text enters."""

@@ -151,33 +151,39 @@ class WildcardMatchingHead(DeformableDETRHead):
         focal = sigmoid_focal_loss(logits, queries.positive.float().expand_as(logits))
         return self.denoising_weight * (focal * queries.weights**self.weight_power).sum(dim=(1, 2))
 
-    def predict(
+    def predict(self, hidden_states: Tensor, references: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the last layer's xyxy boxes, (P, Q, 4), and the factors of their scores, (P, Q).
+
+        Args:
+            hidden_states: The decoder's output for P prompts on one image, (L, P, Q, width).
+            references: The boxes that its layers started from.
+        """
+        logits, boxes = (layers[-1] for layers in self(hidden_states, references))
+        return bbox_cxcywh_to_xyxy(boxes), logits.sigmoid() ** self.match_power
+
+    def classify(
         self,
-        hidden_states: Tensor,
-        references: list[Tensor],
+        boxes: Tensor,
+        prompts: Tensor,
         *,
         regions: Regions,
         text: Tensor,
         general_text: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        """Equation 3, with the release's softmax, for P prompts on one image.
+    ) -> Tensor:
+        """The other factor of equation 3, with the release's softmax: (R, C).
 
         Args:
-            hidden_states: The decoder's output, (L, P, Q, width).
-            references: The boxes that its layers started from.
+            boxes: xyxy, (R, 4).
+            prompts: The index of each one's prompt, (R,).
             regions: Embeds boxes of the image.
             text: Each prompt's classes, (P, C, D).
             general_text: The vocabulary behind "none of the above", if ``none_rank`` is set.
-
-        Returns:
-            Boxes as xyxy fractions, (P, Q, 4), and scores, (P, Q, C).
         """
-        logits, boxes = (layers[-1] for layers in self(hidden_states, references))
-        boxes = bbox_cxcywh_to_xyxy(boxes)
         embed = regions.fine if self.score_from == 'fine' else regions.coarse
-        embeddings = embed(boxes.view(1, -1, 4)).view(*logits.shape, -1)  # (P, Q, D)
-        none = torch.zeros_like(logits)
+        embeddings = embed(boxes[None])[0]  # (R, D)
+        none = embeddings.new_zeros(len(boxes))
         if self.none_rank and general_text is not None:
             none = none_cosine(embeddings, general_text, self.none_rank)
-        probabilities = class_probabilities(cosine(embeddings, text), none)
-        return boxes, logits.sigmoid()[..., None] ** self.match_power * probabilities
+        cosines = cosine(embeddings, text.flatten(0, 1)).unflatten(1, text.shape[:2])  # (R, P, C)
+        own = cosines.take_along_dim(prompts[:, None, None], dim=1)[:, 0]
+        return class_probabilities(own, none)

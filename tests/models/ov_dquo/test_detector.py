@@ -275,3 +275,12 @@ def test_weights_trained_with_denoising_test_without_it(build, keeps_all, tmp_pa
     off.level_embed.data.zero_()
     load_weights(off, tmp_path / 'on.pth')
     assert_same(detect(off, image()), detect(keeps_all, image()))
+
+
+@pytest.mark.parametrize('score_from', ['coarse', 'fine'])
+def test_a_score_floor_changes_nothing_above_it(build, score_from):
+    model = build(**{'bbox_head.score_from': score_from, 'bbox_head.none_rank': None})
+    model.bbox_head.cls_branches[0].weight.data *= 3
+    found = detect(model, image(), per_class=True)
+    floor = found.scores[9:11].mean().item()
+    assert_same(detect(model, image(), per_class=True, score_floor=floor), found[:10])

@@ -88,11 +88,12 @@ def test_denoising_loss_by_hand(targets):
 def test_scores_by_hand(none_rank, none, power):
     head = make_head(score_from='coarse', none_rank=none_rank, match_power=power)
     regions = SimpleNamespace(coarse=lambda boxes: torch.ones(1, 1, 1))
-    boxes, scores = head.predict(
-        torch.full((1, 1, 1, 1), math.log(3)),
-        [torch.tensor([[KNOWN]])],
+    boxes, match = head.predict(torch.full((1, 1, 1, 1), math.log(3)), [torch.tensor([[KNOWN]])])
+    scores = match[..., None] * head.classify(
+        boxes[0],
+        torch.tensor([1]),
         regions=regions,
-        text=torch.tensor([[[0.02], [0.01]]]),
+        text=torch.tensor([[[0.3], [0.4]], [[0.02], [0.01]]]),
         general_text=torch.tensor([[0.5], [-0.3], [0.01]]),
     )
     total = math.exp(2) + math.exp(1) + math.exp(100 * none)
