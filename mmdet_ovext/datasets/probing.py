@@ -2,32 +2,46 @@
 
 import os.path as osp
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
+from mmengine.logging import print_log
 
-from ..formats import list_probes, read_annotations, require_negative_prompt, select_classes
+from ..formats import ProbeSource, read_probe_set, require_negative_prompt
 
 
 @DATASETS.register_module()
 class ProbingDataset(BaseDetDataset):
-    """COCO or LVIS annotations as one item per image, with one class per prompt.
+    """COCO, LVIS, POPE or VOC annotations as one item per image, with one class per prompt.
 
     Besides mmdet's usual fields, an item has ``text`` (the class names to ask for), ``per_class``
     (true), and for each name its ``prompt_cat_ids`` and ``prompt_positive`` entry. Images without
     boxes are kept. :func:`~mmdet_ovext.formats.list_probes` gives the rule for the prompts.
 
     Args:
+        pope: POPE's question files, or the folder of its three COCO files, under ``data_root``.
+            Their questions become the prompts, and ``ann_file`` gives the boxes.
+        available_only: Leave out the images whose photo is missing, and log how many those are.
         negatives_per_image: Ask a seeded draw of this many absent classes per image, not all.
         seed: Seed of that draw.
         **kwargs: Options of mmdet's ``BaseDetDataset``. The classes are those of the file, unless
-            ``metainfo=dict(classes=...)`` names some of them.
+            ``metainfo=dict(classes=...)`` names some of them. For VOC's XML files, ``ann_file`` is
+            an image set such as ``VOC2007/ImageSets/Main/test.txt``.
     """
 
     def __init__(
-        self, *, negatives_per_image: int | None = None, seed: int = 0, **kwargs: Any
+        self,
+        *,
+        pope: str | Sequence[str] = (),
+        available_only: bool = False,
+        negatives_per_image: int | None = None,
+        seed: int = 0,
+        **kwargs: Any,
     ) -> None:
+        self.pope = [pope] if isinstance(pope, str) else pope
+        self.available_only = available_only
         self.negatives_per_image = negatives_per_image
         self.seed = seed
         kwargs.setdefault('data_prefix', {'img': ''})
@@ -44,39 +58,48 @@ class ProbingDataset(BaseDetDataset):
 
     def load_data_list(self) -> list[dict]:
         """Return one item per image that has a prompt."""
-        dataset = read_annotations(self.ann_file)
-        if 'classes' in self._metainfo:
-            classes = self._metainfo['classes']
-            classes = [classes] if isinstance(classes, str) else classes
-            dataset = select_classes(dataset, classes, self.ann_file)
-        names = {category['id']: category['name'] for category in dataset['categories']}
-        self._metainfo.update(classes=tuple(names.values()), ann_file=self.ann_file)
+        classes = self._metainfo.get('classes')
+        source = ProbeSource(
+            self.ann_file,
+            images=self.data_prefix['img'],
+            pope=[osp.join(self.data_root or '', path) for path in self.pope],
+            classes=[classes] if isinstance(classes, str) else classes,
+            available_only=self.available_only,
+            negatives_per_image=self.negatives_per_image,
+            seed=self.seed,
+        )
+        data = read_probe_set(source)
+        for note in data.notes:
+            print_log(note, logger='current')
+        self._metainfo.update(
+            classes=tuple(data.names.values()), ann_file=self.ann_file, prompt_splits=data.splits
+        )
 
-        labels = {category_id: label for label, category_id in enumerate(names)}
+        labels = {category_id: label for label, category_id in enumerate(data.names)}
         instances = defaultdict(list)  # only for drawing: the metric reads the file itself
-        for box in dataset['annotations']:
-            x, y, width, height = box['bbox']
-            instances[box['image_id']].append(
-                {
-                    'bbox': [x, y, x + width, y + height],
-                    'bbox_label': labels[box['category_id']],
-                    'ignore_flag': box['iscrowd'],
-                }
-            )
+        for box in data.dataset['annotations']:
+            if box['category_id'] in labels:
+                x, y, width, height = box['bbox']
+                instances[box['image_id']].append(
+                    {
+                        'bbox': [x, y, x + width, y + height],
+                        'bbox_label': labels[box['category_id']],
+                        'ignore_flag': box['iscrowd'],
+                    }
+                )
 
-        images = {image['id']: image for image in dataset['images']}
-        probes = list_probes(dataset, negatives_per_image=self.negatives_per_image, seed=self.seed)
         return [
             {
                 'img_id': probe.image_id,
-                'img_path': osp.join(self.data_prefix['img'], images[probe.image_id]['file_name']),
-                'height': images[probe.image_id]['height'],
-                'width': images[probe.image_id]['width'],
+                'img_path': osp.join(self.data_prefix['img'], image['file_name']),
+                'height': image['height'],
+                'width': image['width'],
                 'instances': instances[probe.image_id],
-                'text': tuple(names[category_id] for category_id in probe.category_ids),
+                'text': data.text(probe),
                 'per_class': True,
                 'prompt_cat_ids': probe.category_ids,
                 'prompt_positive': probe.positive,
             }
-            for probe in probes
+            for probe in data.probes
+            for image in [data.images[probe.image_id]]
         ]

@@ -11,7 +11,7 @@ import torch
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
-from ..formats import Answer, ImageId, read_annotations, write_results
+from ..formats import Answer, ImageId, read_ground_truth, split_answers, write_results
 from .matching import GroundTruth
 
 
@@ -22,8 +22,8 @@ class AnswerMetric(BaseMetric):
     the dataset, so any other count would lose or repeat images.
 
     Args:
-        ann_file: COCO or LVIS annotations, by default the dataset's. Only the images that are
-            processed are scored.
+        ann_file: COCO or LVIS annotations or a VOC image set, by default the dataset's. Only the
+            images that are processed are scored.
         outfile: Where to write the boxes that were scored, as a COCO results list.
         **kwargs: Options of mmengine's ``BaseMetric``.
     """
@@ -54,7 +54,7 @@ class AnswerMetric(BaseMetric):
     def read_truth(self, ann_file: str) -> None:
         """Read the annotations, which happens before any inference."""
         self.ann_file = ann_file
-        self.annotations = read_annotations(ann_file, with_files=False)
+        self.annotations = read_ground_truth(ann_file, with_files=False)
         if (
             self.outfile
             and os.path.exists(self.outfile)
@@ -77,12 +77,10 @@ class AnswerMetric(BaseMetric):
             torch.as_tensor(found[key]).detach().cpu().double().numpy()
             for key in ('bboxes', 'scores')
         )
-        rows = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2], scores])  # (D, 5)
-
         problems = {
             'a NaN or infinite score': ~np.isfinite(scores),
             'a NaN or infinite box': ~np.isfinite(boxes),
-            'a box of negative size': rows[:, 2:4] < 0,
+            'a box of negative size': boxes[:, 2:] < boxes[:, :2],
             f'a label outside the {len(category_ids)} classes that were asked for': (
                 (labels < 0) | (labels >= len(category_ids))
             ),
@@ -90,10 +88,7 @@ class AnswerMetric(BaseMetric):
         for problem, wrong in problems.items():
             if wrong.any():
                 raise ValueError(f'{self.describe(sample)}: the detector returned {problem}')
-        return [
-            Answer.from_rows(image_id, category_id, rows[labels == label])
-            for label, category_id in enumerate(category_ids)
-        ]
+        return split_answers(image_id, category_ids, np.column_stack([boxes, scores, labels]))
 
     def all_answers(self, records: Sequence[tuple[ImageId, list[Answer]]]) -> list[Answer]:
         """Join the collected records, in the order of their image ids."""

@@ -1,86 +1,149 @@
 """The background false-positive benchmark: AP at fixed rates of false boxes on absent classes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from terminaltables import AsciiTable
 
-from ..formats import Answer
-from .average_precision import UNDEFINED, mean_ap, precision_curves
-from .fpr import count_above, false_positive_rate, threshold_for_fpr
-from .matching import GroundTruth, match_answers
+from ..formats import Answer, Prompt
+from .average_precision import UNDEFINED, Ranking, mean_ap
+from .fpr import count_above, thresholds_for_fpr
+from .matching import GroundTruth
 
 TARGETS = (0.01, 0.05, 0.1, 0.25)
 SCORE_FLOOR = 0.25
+POINTS = (*(f'fpr{target}' for target in TARGETS), f'score{SCORE_FLOOR}')
+AP_KEYS = (*(f'AP_{point}' for point in POINTS), 'AP')
+#: Ten to a decade, from 0.001 to 10, with the four targets among them.
+CURVE_TARGETS = tuple(float(f'{10 ** (step / 10):.2g}') for step in range(-30, 11))
+
+Splits = Mapping[str, Collection[Prompt]]
 
 
-def background_fp_metrics(answers: Sequence[Answer], truth: GroundTruth) -> dict[str, float]:
+def background_fp_metrics(
+    answers: Sequence[Answer], truth: GroundTruth, splits: Splits | None = None
+) -> dict[str, float]:
     """Score a probing run. ``docs/evaluation.md`` defines the keys.
 
     Args:
         answers: One per prompt, empty ones included, in any order. At least one is negative.
         truth: The annotations. Prompts that have no answer play no part.
+        splits: Named parts of the prompts, each also scored alone under keys such as ``name/AP``.
     """
-    positives = [answer for answer in answers if truth.is_positive(answer)]
-    negatives = [answer for answer in answers if not truth.is_positive(answer)]
-    num_objects = truth.count_objects(positives)
-    matches = match_answers(positives, truth)
-    curves = precision_curves(matches, num_objects).values()
-    federated = precision_curves(matches + match_answers(negatives, truth), num_objects).values()
-
-    metrics = dict(zip(('AP', 'AP50'), mean_ap(curves), strict=True))
-    metrics['AP_federated'] = mean_ap(federated)[0]
-
-    # Every box counts here: the cap per prompt belongs to AP alone.
-    false_scores = np.concatenate([answer.scores for answer in negatives])
-    best_scores = np.array([answer.scores[0] for answer in negatives if len(answer.scores)])
-    floor = _threshold_that_keeps_all(answers)
-    thresholds = {f'score{SCORE_FLOOR}': SCORE_FLOOR} | {
-        f'fpr{target}': threshold_for_fpr(false_scores, len(negatives), target, floor=floor)
-        for target in TARGETS
+    return {
+        prefix + key: value
+        for prefix, part in by_split(answers, truth, splits or {})
+        for key, value in _metrics(part, truth).items()
     }
-    for point, threshold in thresholds.items():
-        metrics[f'AP_{point}'] = mean_ap(curves, threshold)[0]
-        metrics[f'thr_{point}'] = threshold
-        metrics[f'FPR_{point}'] = false_positive_rate(false_scores, len(negatives), threshold)
-        metrics[f'share_{point}'] = count_above(best_scores, threshold) / len(negatives)
-        metrics[f'boxes_{point}'] = count_above(false_scores, threshold)
+
+
+def by_split(
+    answers: Sequence[Answer], truth: GroundTruth, splits: Splits
+) -> Iterator[tuple[str, Sequence[Answer]]]:
+    """Yield a prefix for keys, with all answers and then with each split's that have an FPR."""
+    yield '', answers
+    for name, prompts in splits.items():
+        part = [answer for answer in answers if answer.prompt in prompts]
+        if not all(map(truth.is_positive, part)):
+            yield f'{name}/', part
+
+
+def ap_against_fpr(
+    answers: Sequence[Answer], truth: GroundTruth, targets: Sequence[float] = CURVE_TARGETS
+) -> dict[str, list[float]]:
+    """Return lists of each ``target``, and the threshold ``thr``, ``FPR`` and ``AP`` there."""
+    negatives = [answer.scores for answer in answers if not truth.is_positive(answer)]
+    scores = np.concatenate(negatives)
+    thresholds = thresholds_for_fpr(
+        scores, len(negatives), targets, floor=lowest_threshold(answers)
+    )
+    ranking = Ranking(list(filter(truth.is_positive, answers)), truth)
+    return dict(
+        target=list(targets),
+        thr=thresholds,
+        FPR=[count_above(scores, threshold) / len(negatives) for threshold in thresholds],
+        AP=[mean_ap(table)[0] for table in ranking.average_precision(thresholds)],
+    )
+
+
+def lowest_threshold(answers: Sequence[Answer]) -> float:
+    """Return 0, or less if it takes that to keep a score of 0 or a negative logit."""
+    lowest = min((answer.scores[-1] for answer in answers if len(answer.scores)), default=1.0)
+    return min(0.0, math.nextafter(lowest, -math.inf))
+
+
+def _metrics(answers: Sequence[Answer], truth: GroundTruth) -> dict[str, float]:
+    positive = [truth.is_positive(answer) for answer in answers]
+    negatives = [answer.scores for answer, flag in zip(answers, positive, strict=True) if not flag]
+    thresholds, counts = _operating_points(negatives, lowest_threshold(answers))
+
+    ranking = Ranking(answers, truth)
+    uncut, *tables = ranking.average_precision([-math.inf, *thresholds], np.array(positive))
+    metrics = dict(zip(('AP', 'AP50'), mean_ap(uncut), strict=True))
+    metrics['AP_federated'] = mean_ap(ranking.average_precision()[0])[0]
+    for point, table in zip(POINTS, tables, strict=True):
+        metrics[f'AP_{point}'] = mean_ap(table)[0]
+    metrics.update(counts)
+
+    frequency = [truth.frequency.get(c) for c in ranking.category_ids.tolist()]
+    for group in 'rcf' if truth.frequency else '':
+        members = np.array([label == group for label in frequency])
+        for key, table in zip(AP_KEYS, [*tables, uncut], strict=True):
+            metrics[key.replace('AP', f'AP{group}')] = mean_ap(table[:, members])[0]
 
     metrics['images'] = len({answer.image_id for answer in answers})
-    metrics['positive_prompts'] = len(positives)
+    metrics['positive_prompts'] = len(answers) - len(negatives)
     metrics['negative_prompts'] = len(negatives)
     return metrics
 
 
+def _operating_points(
+    negatives: Sequence[np.ndarray], floor: float
+) -> tuple[list[float], dict[str, float]]:
+    """Return the threshold of each of ``POINTS``, and the keys that count false boxes there."""
+    scores = np.concatenate(negatives)  # every box: the cap per prompt belongs to AP alone
+    best = np.array([found[0] for found in negatives if len(found)])
+    thresholds = [*thresholds_for_fpr(scores, len(negatives), TARGETS, floor=floor), SCORE_FLOOR]
+    counts: dict[str, float] = {}
+    for point, threshold in zip(POINTS, thresholds, strict=True):
+        counts[f'thr_{point}'] = threshold
+        counts[f'boxes_{point}'] = boxes = count_above(scores, threshold)
+        counts[f'FPR_{point}'] = boxes / len(negatives)
+        counts[f'share_{point}'] = count_above(best, threshold) / len(negatives)
+    return thresholds, counts
+
+
 def format_scores(metrics: Mapping[str, float]) -> str:
     """Lay out the result of :func:`background_fp_metrics` for reading."""
-    points = {f'FPR <= {target}': f'fpr{target}' for target in TARGETS}
-    points[f'score > {SCORE_FLOOR}'] = f'score{SCORE_FLOOR}'
-    rows = [['operating point', 'AP', 'threshold', 'FPR', 'false boxes', 'prompts with one']]
-    for title, point in points.items():
-        ap, threshold, fpr, boxes, share = (
-            metrics[f'{name}_{point}'] for name in ('AP', 'thr', 'FPR', 'boxes', 'share')
+    splits = [key.removesuffix('/AP') for key in metrics if key.endswith('/AP')]
+    parts = [f'Split {name}: {_format_part(metrics, f"{name}/")}' for name in splits]
+    return '\n\n'.join([_format_part(metrics, ''), *parts])
+
+
+def _format_part(metrics: Mapping[str, float], prefix: str) -> str:
+    metrics = {key[len(prefix) :]: metrics[key] for key in metrics if key.startswith(prefix)}
+    titles = [*(f'FPR <= {target}' for target in TARGETS), f'score > {SCORE_FLOOR}']
+    groups = [key for key in ('APr', 'APc', 'APf') if key in metrics]
+    rows = [
+        ['operating point', 'AP', *groups, 'threshold', 'FPR', 'false boxes', 'prompts with one']
+    ]
+    for title, point in zip(titles, POINTS, strict=True):
+        aps = [format_ap(metrics[f'{key}_{point}']) for key in ('AP', *groups)]
+        threshold, fpr, boxes, share = (
+            metrics[f'{name}_{point}'] for name in ('thr', 'FPR', 'boxes', 'share')
         )
-        rows.append(
-            [title, format_ap(ap), f'{threshold:.4f}', f'{fpr:.4f}', f'{boxes:.0f}', f'{share:.2%}']
-        )
+        rows.append([title, *aps, f'{threshold:.4f}', f'{fpr:.4f}', f'{boxes:.0f}', f'{share:.2%}'])
     table = AsciiTable(rows)
     table.justify_columns = dict.fromkeys(range(1, len(rows[0])), 'right')
+    uncut = (f'{key} {format_ap(metrics[key])}' for key in ('AP', 'AP50', 'AP_federated', *groups))
     return (
         f'{metrics["images"]:.0f} images, {metrics["positive_prompts"]:.0f} positive and '
         f'{metrics["negative_prompts"]:.0f} negative prompts\n{table.table}\n'
-        f'With no threshold: AP {format_ap(metrics["AP"])}, AP50 {format_ap(metrics["AP50"])}, '
-        f'AP_federated {format_ap(metrics["AP_federated"])}'
+        f'With no threshold: {", ".join(uncut)}'
     )
 
 
 def format_ap(ap: float) -> str:
     """Show an AP to three places, as pycocotools does."""
     return 'n/a' if ap == UNDEFINED else f'{ap:.3f}'
-
-
-def _threshold_that_keeps_all(answers: Sequence[Answer]) -> float:
-    """Return 0, or less if it takes that to keep a score of 0 or a negative logit."""
-    lowest = min((answer.scores[-1] for answer in answers if len(answer.scores)), default=1.0)
-    return min(0.0, math.nextafter(lowest, -math.inf))

@@ -1,7 +1,6 @@
 """The background false-positive benchmark as an mmengine metric."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from mmdet.registry import METRICS
@@ -21,7 +20,7 @@ class BackgroundFPMetric(AnswerMetric):
     boxes come from the file, so dumped samples can be scored offline.
 
     Args:
-        ann_file: COCO or LVIS annotations, by default the dataset's.
+        ann_file: COCO or LVIS annotations or a VOC image set, by default the dataset's.
         outfile: Where to write all boxes as a COCO results list, for ``ovext score``. Without it,
             only the scores of negative prompts are kept in memory.
         **kwargs: Options of mmengine's ``BaseMetric``.
@@ -40,17 +39,15 @@ class BackgroundFPMetric(AnswerMetric):
             answers = self.sample_answers(sample, sample['prompt_cat_ids'])
             self._check_prompts(sample, answers)
             if self.outfile is None:
-                answers = [
-                    answer if self.truth.is_positive(answer) else replace(answer, boxes_xywh=None)
-                    for answer in answers
-                ]
+                answers = list(map(self.truth.slim, answers))
             self.results.append((sample['img_id'], answers))
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         """Fit the thresholds on all images together, and log the table."""
         answers = self.all_answers(results)
         require_negative_prompt(map(self.truth.is_positive, answers), self.ann_file)
-        metrics = background_fp_metrics(answers, self.truth)
+        splits = (self.dataset_meta or {}).get('prompt_splits', {})
+        metrics = background_fp_metrics(answers, self.truth, splits)
         print_log(f'Background false positives: {format_scores(metrics)}', logger='current')
         self.save(answers)
         return metrics

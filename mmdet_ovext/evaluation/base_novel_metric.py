@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from mmdet.registry import METRICS
 from mmengine.logging import print_log
 from terminaltables import AsciiTable
 
 from ..formats import Answer, select_classes
 from .answer_metric import AnswerMetric
-from .average_precision import mean_ap, precision_curves
+from .average_precision import Ranking, mean_ap
 from .background_fp import format_ap
-from .matching import match_answers
 
 
 @METRICS.register_module()
@@ -65,10 +65,11 @@ class BaseNovelMetric(AnswerMetric):
         """Return AP and AP50 of the base, the novel and all classes, and log them per class."""
         answers = self.all_answers(results)
         num_objects = self.truth.count_objects(answers)
-        curves = precision_curves(match_answers(answers, self.truth), num_objects)
+        ranking = Ranking(answers, self.truth)
+        [table] = ranking.average_precision()
 
         def score(category_ids: list[int]) -> tuple[float, float]:
-            return mean_ap(curves[c] for c in category_ids if c in curves)
+            return mean_ap(table[:, np.isin(ranking.category_ids, category_ids)])
 
         metrics, splits = {}, {}
         for split in ('base', 'novel'):
@@ -78,9 +79,8 @@ class BaseNovelMetric(AnswerMetric):
         category_ids = self._find_categories('classes')
         metrics['bbox_mAP'], metrics['bbox_mAP_50'] = score(category_ids)
         if self.truth.is_lvis:
-            frequency = {c['id']: c.get('frequency') for c in self.annotations['categories']}
             for group in 'rcf':
-                members = [c for c in category_ids if frequency[c] == group]
+                members = [c for c in category_ids if self.truth.frequency.get(c) == group]
                 metrics[f'bbox_AP{group}'], _ = score(members)
 
         rows: list[list] = [['class', 'split', 'objects', 'AP', 'AP50']]

@@ -41,8 +41,10 @@ def collect_scores(
     truth = GroundTruth(dataset)
     classes: defaultdict[int, ClassScores] = defaultdict(ClassScores)
     positive = [answers.get(prompt) or Answer.from_rows(*prompt, []) for prompt in truth.boxes_xywh]
-    for match in match_answers(positive, truth):
-        classes[match.category_id].found += match.scores[match.near][match.true[0]].tolist()
+    matches = match_answers(positive, truth)
+    hits = matches.true[0]
+    for index, place in zip(matches.answers[hits], matches.places[hits], strict=True):
+        classes[positive[index].category_id].found.append(float(positive[index].scores[place]))
     for category_id, count in truth.count_objects(positive).items():
         classes[category_id].missed = count - len(classes[category_id].found)
 

@@ -5,6 +5,7 @@ threshold keeps the boxes that score strictly above it.
 """
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -34,8 +35,18 @@ def threshold_for_fpr(
         target: False boxes allowed per prompt.
         floor: The result when all N boxes are allowed.
     """
-    index = len(scores) - 1 - allowed_false_positives(target, num_prompts)
-    return floor if index < 0 else float(np.partition(scores, index)[index])
+    return thresholds_for_fpr(scores, num_prompts, [target], floor=floor)[0]
+
+
+def thresholds_for_fpr(
+    scores: np.ndarray, num_prompts: int, targets: Sequence[float], *, floor: float = 0.0
+) -> list[float]:
+    """Return :func:`threshold_for_fpr` for several targets, from one pass over the scores."""
+    allowed = [allowed_false_positives(target, num_prompts) for target in targets]
+    if (cut := len(scores) - 1 - max(allowed)) > 0:
+        scores = np.partition(scores, cut)[cut:]
+    falling = np.sort(scores)[::-1]
+    return [float(falling[count]) if count < len(falling) else floor for count in allowed]
 
 
 def false_positive_rate(scores: np.ndarray, num_prompts: int, threshold: float) -> float:

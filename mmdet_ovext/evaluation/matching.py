@@ -2,23 +2,20 @@
 
 Matching is greedy by score, so dropping low scores never changes the match of a box that stays.
 
-Shapes: D boxes of a prompt, M of them near a true box, G true boxes, T IoU thresholds.
+Shapes: M boxes near a true box, E pairs of such a box and a true one, T IoU thresholds.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import hotcoco
 import numpy as np
 
-from ..formats import Answer, ImageId, is_lvis
+from ..formats import Answer, Prompt, is_lvis
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
-
-# Few enough that hotcoco's Python lists die young, before the garbage collector walks them.
-_PROMPTS_PER_RUN = 32
-_NO_OUTCOMES = np.zeros((len(IOU_THRESHOLDS), 0), dtype=bool)
 
 
 class GroundTruth:
@@ -32,115 +29,101 @@ class GroundTruth:
             for image in dataset['images']
             for category_id in image.get('not_exhaustive_category_ids', ())
         }
-        rows = defaultdict(list)
+        self.frequency = {  # 'r', 'c' or 'f': rare, common or frequent
+            category['id']: category['frequency']
+            for category in dataset['categories']
+            if self.is_lvis and 'frequency' in category
+        }
+        grouped = defaultdict(list)
         for box in dataset['annotations']:
-            rows[box['image_id'], box['category_id']].append((*box['bbox'], box['iscrowd']))
-        tables = {prompt: np.array(found, dtype=np.float64) for prompt, found in rows.items()}
-        self.boxes_xywh = {prompt: table[:, :4].copy() for prompt, table in tables.items()}
-        self.crowd = {prompt: table[:, 4] > 0 for prompt, table in tables.items()}
+            grouped[box['image_id'], box['category_id']].append(box)
+        ordered = [box for boxes in grouped.values() for box in boxes]
+        table = np.array([box['bbox'] for box in ordered], dtype=np.float64)
+        crowd = np.array([box['iscrowd'] for box in ordered], dtype=bool)
+        ends = np.cumsum([0, *map(len, grouped.values())]).tolist()
+        spans = dict(zip(grouped, pairwise(ends), strict=True))
+        self.boxes_xywh = {prompt: table[start:end] for prompt, (start, end) in spans.items()}
+        self.crowd = {prompt: crowd[start:end] for prompt, (start, end) in spans.items()}
+        self.num_objects: Counter[Prompt] = Counter(  # crowds need not be found
+            (box['image_id'], box['category_id']) for box in ordered if not box['iscrowd']
+        )
 
     def is_positive(self, answer: Answer) -> bool:
         """Tell whether the class asked for has a box in the image."""
-        return _prompt(answer) in self.boxes_xywh
+        return (answer.image_id, answer.category_id) in self.boxes_xywh
+
+    def slim(self, answer: Answer) -> Answer:
+        """Drop a negative prompt's boxes, since only their scores count."""
+        return answer if self.is_positive(answer) else replace(answer, boxes_xywh=None)
 
     def count_objects(self, answers: Sequence[Answer]) -> Counter[int]:
-        """Count, per category, the boxes that these prompts should find. Crowds are optional."""
+        """Count, per category, the boxes that these prompts should find."""
         counts: Counter[int] = Counter()
-        for answer in filter(self.is_positive, answers):
-            counts[answer.category_id] += int(np.count_nonzero(~self.crowd[_prompt(answer)]))
+        for answer in answers:
+            counts[answer.category_id] += self.num_objects[answer.prompt]
         return +counts
 
 
-@dataclass(frozen=True, slots=True)
-class Match:
-    """The outcome of the boxes of one prompt that count towards AP.
+@dataclass(frozen=True)
+class Matches:
+    """The boxes that overlap a true one enough to be matched. No other box ever is.
 
     Attributes:
-        image_id: The image.
-        category_id: The class asked for.
-        scores: (D,) falling.
-        near: (D,) whether a box overlaps a true one enough to be matched. The rest are false at
-            every IoU threshold.
-        true: (T, M) whether a near box is a true positive.
-        false: (T, M) whether it is a false positive. A box that is neither is ignored.
+        answers: (M,) the index of each box's answer, rising.
+        places: (M,) its index within that answer.
+        true: (T, M) whether it finds an object.
+        on_crowd: (T, M) whether it finds none but lies on a crowd, which is no error.
     """
 
-    image_id: ImageId
-    category_id: int
-    scores: np.ndarray
-    near: np.ndarray
+    answers: np.ndarray
+    places: np.ndarray
     true: np.ndarray
-    false: np.ndarray
+    on_crowd: np.ndarray
 
 
-def match_answers(answers: Sequence[Answer], truth: GroundTruth) -> list[Match]:
+def match_answers(answers: Sequence[Answer], truth: GroundTruth) -> Matches:
     """Match the best ``truth.max_boxes`` boxes of each answer."""
-    candidates = [_candidates(answer, truth) for answer in answers]
-    contested = [(index, boxes) for index, (_, _, boxes) in enumerate(candidates) if len(boxes)]
-    outcomes = {}
-    for start in range(0, len(contested), _PROMPTS_PER_RUN):
-        near_boxes = dict(contested[start : start + _PROMPTS_PER_RUN])
-        outcomes.update(_match_near_boxes(answers, near_boxes, truth))
-    matches = []
-    for index, (answer, (scores, near, _)) in enumerate(zip(answers, candidates, strict=True)):
-        true, false = outcomes.get(index, (_NO_OUTCOMES, _NO_OUTCOMES))
-        if _prompt(answer) in truth.not_exhaustive:  # a stray box may be on an unlabelled object
-            scores, near, false = scores[near], near[near], np.zeros_like(false)
-        matches.append(Match(answer.image_id, answer.category_id, scores, near, true, false))
-    return matches
+    owners, places, objects, ious, crowd = _overlapping_pairs(answers, truth)  # each (E,)
+    first = np.diff(owners * truth.max_boxes + places, prepend=-1) > 0  # of the pairs of a box
+    boxes = np.cumsum(first) - 1
+    turns = boxes - boxes[np.searchsorted(owners, owners)]  # the box's rank in its own prompt
+
+    # Prompts share no object, so in turn n every prompt's n-th box chooses at once. It takes the
+    # last free object in this order, as in pycocotools: no crowd, highest IoU, latest in the file.
+    order = np.lexsort((ious, ~crowd, turns * len(boxes) + boxes))
+    ends = np.cumsum(np.bincount(turns)).tolist()
+    taken = np.zeros((len(IOU_THRESHOLDS), objects.max(initial=0) + 1), dtype=bool)
+    true, on_crowd = np.zeros((2, len(IOU_THRESHOLDS), np.count_nonzero(first)), dtype=bool)
+    for start, end in pairwise([0, *ends]):
+        pairs = order[start:end]
+        free = (ious[pairs] >= IOU_THRESHOLDS[:, None]) & ~taken[:, objects[pairs]]  # (T, pairs)
+        offers = free * np.arange(1, len(pairs) + 1)
+        best = np.maximum.reduceat(offers, np.flatnonzero(np.diff(boxes[pairs], prepend=-1)), 1)
+        levels, choosers = np.nonzero(best)
+        chosen = pairs[best[levels, choosers] - 1]
+        single = ~crowd[chosen]
+        taken[levels, objects[chosen]] = true[levels, boxes[chosen]] = single
+        on_crowd[levels, boxes[chosen]] = ~single
+    return Matches(owners[first], places[first], true, on_crowd)
 
 
-def _prompt(answer: Answer) -> tuple[ImageId, int]:
-    return answer.image_id, answer.category_id
-
-
-def _candidates(answer: Answer, truth: GroundTruth) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the scores (D,) that count, which of them are near (D,), and those boxes (M, 4)."""
-    scores = answer.scores[: truth.max_boxes]
-    if not truth.is_positive(answer):
-        return scores, np.zeros(len(scores), dtype=bool), np.empty((0, 4))
-    assert answer.boxes_xywh is not None
-    boxes = answer.boxes_xywh[: truth.max_boxes]
-    if truth.is_lvis:  # its evaluator drops boxes without area, where COCO's counts them as false
-        has_area = boxes[:, 2] * boxes[:, 3] > 0
-        scores, boxes = scores[has_area], boxes[has_area]
-    prompt = _prompt(answer)
-    iou = hotcoco.primitives.bbox_iou(boxes, truth.boxes_xywh[prompt], truth.crowd[prompt])
-    near = (iou >= IOU_THRESHOLDS[0]).any(axis=1)
-    return scores, near, boxes[near]
-
-
-def _match_near_boxes(
-    answers: Sequence[Answer], near_boxes: dict[int, np.ndarray], truth: GroundTruth
-) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """Return (true, false) by index of answer, from one run of hotcoco.
-
-    It hands outcomes back as Python lists, which costs more than matching does; that is why it
-    gets the near boxes only. Each prompt poses as an image of a one-class data set.
-    """
-    indices = list(near_boxes)
-    prompts = [_prompt(answers[index]) for index in indices]
-    owners = np.repeat(indices, [len(truth.crowd[prompt]) for prompt in prompts])
-    objects = hotcoco.COCO.from_arrays(
-        [{'id': index, 'width': 1, 'height': 1} for index in indices],
-        [{'id': 1, 'name': 'prompted'}],
-        owners,
-        np.ones_like(owners),
-        np.concatenate([truth.boxes_xywh[prompt] for prompt in prompts]),
-        iscrowd=np.concatenate([truth.crowd[prompt] for prompt in prompts]),
-    )
-    owners = np.repeat(indices, [len(near_boxes[index]) for index in indices])
-    falling = np.linspace(1, 0, len(owners))  # only the order matters, and this one has no ties
-    boxes = np.concatenate(list(near_boxes.values()))
-    found = np.column_stack([owners, boxes, falling, np.ones(len(owners))])
-
-    evaluation = hotcoco.COCOeval(objects, objects.load_res(found), 'bbox')
-    evaluation.params.area_rng = [[0, np.inf]]
-    evaluation.params.area_rng_lbl = ['all']
-    evaluation.params.max_dets = [truth.max_boxes]
-    evaluation.evaluate()
-    outcomes = {}
-    for record in filter(None, evaluation.eval_imgs):
-        matched, counted = np.array(record['dtMatched']), ~np.array(record['dtIgnore'])
-        outcomes[record['image_id']] = matched & counted, ~matched & counted
-    return outcomes
+def _overlapping_pairs(answers: Sequence[Answer], truth: GroundTruth) -> tuple[np.ndarray, ...]:
+    """Return each pair's answer, place in it, object, IoU and whether the object is a crowd."""
+    owners, cells, ious, crowds = [], [np.zeros(0, int)], [np.zeros(0)], [np.zeros(0, bool)]
+    for index, answer in enumerate(answers):
+        if (crowd := truth.crowd.get(answer.prompt)) is None or not len(answer.scores):
+            continue
+        assert answer.boxes_xywh is not None
+        boxes, objects = answer.boxes_xywh[: truth.max_boxes], truth.boxes_xywh[answer.prompt]
+        table = hotcoco.primitives.bbox_iou(boxes, objects, crowd).ravel()
+        [near] = (table >= IOU_THRESHOLDS[0]).nonzero()
+        owners.append(index)
+        cells.append(near)
+        ious.append(table[near])
+        crowds.append(crowd)
+    prompts = np.repeat(np.arange(len(owners)), [len(near) for near in cells[1:]])  # (E,)
+    starts = np.cumsum([len(crowd) for crowd in crowds])  # of each prompt's objects
+    places, columns = np.divmod(np.concatenate(cells), np.diff(starts)[prompts])
+    columns += starts[prompts]
+    owner_of = np.array(owners, dtype=int)
+    return owner_of[prompts], places, columns, np.concatenate(ious), np.concatenate(crowds)[columns]

@@ -1,11 +1,19 @@
 """Readers and writers of the files that users bring. Errors name the file and the cause."""
 
-from .annotations import ImageId, is_lvis, read_annotations, restrict_classes, select_classes
+from .annotations import (
+    ImageId,
+    Prompt,
+    is_lvis,
+    read_annotations,
+    restrict_classes,
+    select_classes,
+)
 from .outputs import atomic_write, refuse_overwriting, replace_pictures, write_json
+from .probe_set import ProbeSet, ProbeSource, read_ground_truth, read_probe_set
 from .probes import Probe, list_probes, require_negative_prompt
 from .pseudo_labels import read_pseudo_labels
 from .records import FilePath, read_json
-from .results import Answer, read_results, write_results
+from .results import Answer, read_results, split_answers, write_results
 from .splits import split_classes
 from .voc import read_voc, voc_folder
 
@@ -14,11 +22,16 @@ __all__ = [
     'FilePath',
     'ImageId',
     'Probe',
+    'ProbeSet',
+    'ProbeSource',
+    'Prompt',
     'atomic_write',
     'is_lvis',
     'list_probes',
     'read_annotations',
+    'read_ground_truth',
     'read_json',
+    'read_probe_set',
     'read_pseudo_labels',
     'read_results',
     'read_voc',
@@ -27,6 +40,7 @@ __all__ = [
     'require_negative_prompt',
     'restrict_classes',
     'select_classes',
+    'split_answers',
     'split_classes',
     'voc_folder',
     'write_json',

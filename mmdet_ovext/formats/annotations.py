@@ -18,6 +18,7 @@ from .records import (
 )
 
 ImageId = int | str
+Prompt = tuple[ImageId, int]  # one class, by its category id, in one image
 
 _LVIS_KEYS = ('neg_category_ids', 'not_exhaustive_category_ids')
 

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import compress
 
 from .annotations import ImageId, is_lvis
 from .records import FilePath
@@ -32,11 +33,6 @@ def list_probes(
             only on the seed and the image and category ids, and a larger draw contains a smaller.
         seed: Seed of that draw.
     """
-    if negatives_per_image is not None and (
-        type(negatives_per_image) is not int or negatives_per_image < 1
-    ):
-        raise ValueError(f'negatives_per_image must be 1 or more, got {negatives_per_image!r}')
-
     place = {category['id']: index for index, category in enumerate(dataset['categories'])}
     boxed = defaultdict(set)
     for box in dataset['annotations']:
@@ -48,12 +44,40 @@ def list_probes(
         present = boxed[image['id']]
         listed = map(int, image['neg_category_ids']) if federated else place
         absent = {category_id for category_id in listed if category_id in place} - present
-        if negatives_per_image is not None:
-            absent = _draw(absent, negatives_per_image, f'{seed} {image["id"]}')
         asked = tuple(sorted(present | absent, key=place.__getitem__))
         if asked:
             probes.append(Probe(image['id'], asked, tuple(c in present for c in asked)))
-    return probes
+    return thin_probes(probes, negatives_per_image=negatives_per_image, seed=seed)
+
+
+def thin_probes(
+    probes: list[Probe],
+    *,
+    max_images: int | None = None,
+    positives_per_image: int | None = None,
+    negatives_per_image: int | None = None,
+    seed: int = 0,
+) -> list[Probe]:
+    """Keep at most so many images, and prompts of each kind per image; None keeps all."""
+    limits = dict(
+        max_images=max_images,
+        positives_per_image=positives_per_image,
+        negatives_per_image=negatives_per_image,
+    )
+    for key, limit in limits.items():
+        if limit is not None and (type(limit) is not int or limit < 1):
+            raise ValueError(f'{key} must be 1 or more, got {limit!r}')
+
+    def thin(probe: Probe) -> Probe:
+        salt = f'{seed} {probe.image_id}'
+        present = set(compress(probe.category_ids, probe.positive))
+        absent = _draw(set(probe.category_ids) - present, negatives_per_image, salt)
+        kept = _draw(present, positives_per_image, salt) | absent
+        asked = tuple(c for c in probe.category_ids if c in kept)
+        return Probe(probe.image_id, asked, tuple(c in present for c in asked))
+
+    image_ids = _draw({probe.image_id for probe in probes}, max_images, str(seed))
+    return [thin(probe) for probe in probes if probe.image_id in image_ids]
 
 
 def require_negative_prompt(positive: Iterable[bool], path: FilePath) -> None:
@@ -65,7 +89,8 @@ def require_negative_prompt(positive: Iterable[bool], path: FilePath) -> None:
         )
 
 
-def _draw(category_ids: set[int], count: int, salt: str) -> set[int]:
+def _draw(ids: set, count: int | None, salt: str) -> set:
     """Draw by hash, which unlike a random generator is the same in every library version."""
-    shuffled = sorted(category_ids, key=lambda c: hashlib.sha256(f'{salt} {c}'.encode()).digest())
-    return set(shuffled[:count])
+    if count is None:
+        return ids
+    return set(sorted(ids, key=lambda i: hashlib.sha256(f'{salt} {i}'.encode()).digest())[:count])

@@ -2,12 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from .annotations import ImageId
+from .annotations import ImageId, Prompt
 from .detections import translate_detections
 from .outputs import atomic_write
 from .records import (
@@ -38,6 +38,11 @@ class Answer:
     scores: np.ndarray
     boxes_xywh: np.ndarray | None
 
+    @property
+    def prompt(self) -> Prompt:
+        """The image id and the category id."""
+        return self.image_id, self.category_id
+
     @classmethod
     def from_rows(cls, image_id: ImageId, category_id: int, rows: np.ndarray | list) -> 'Answer':
         """Build from rows of x, y, width, height and score. Tied scores keep their order."""
@@ -46,9 +51,17 @@ class Answer:
         return cls(image_id, category_id, table[order, 4], table[order, :4])
 
 
+def split_answers(image_id: ImageId, category_ids: Sequence[int], rows: np.ndarray) -> list[Answer]:
+    """Split an image's (D, 6) rows of xyxy box, score and label. Labels index ``category_ids``."""
+    table = rows[np.argsort(rows[:, 5], kind='stable')].astype(np.float64)
+    table[:, 2:4] -= table[:, :2]
+    parts = np.split(table[:, :5], np.searchsorted(table[:, 5], range(1, len(category_ids))))
+    return [Answer.from_rows(image_id, *pair) for pair in zip(category_ids, parts, strict=False)]
+
+
 def read_results(
     path: FilePath, dataset: dict, ann_path: FilePath, *, per_class: bool = True
-) -> tuple[dict, dict[tuple[ImageId, int], Answer]]:
+) -> tuple[dict, dict[Prompt, Answer]]:
     """Read a detector's boxes on ``dataset``, which was read from ``ann_path``.
 
     The file is a COCO results list, or a COCO data set with scores and ids of its own, which

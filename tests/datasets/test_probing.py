@@ -85,3 +85,13 @@ def test_lvis_prompts_and_photos(shared):
     items = [dataset.get_data_info(index) for index in range(len(dataset))]
     assert sum(item['prompt_positive'].count(False) for item in items) == 942
     assert str(root / 'val2017/000000011813.jpg') in {item['img_path'] for item in items}
+
+
+def test_voc_xml(shared):
+    root = str(shared / 'voc12_xml/VOC2012')
+    files = dict(ann_file='ImageSets/Main/val.txt', data_prefix=dict(img='JPEGImages'))
+    dataset = DATASETS.build(dict(type='ProbingDataset', data_root=root, **files))
+    item = dataset.get_data_info(0)
+    assert (len(dataset), len(item['text'])) == (30, 20)
+    with Image.open(item['img_path']) as photo:
+        assert photo.size == (item['width'], item['height'])

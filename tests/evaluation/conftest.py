@@ -19,7 +19,7 @@ def _grid_box(rng):
 
 def _random_dataset(rng, lvis=False):
     """Ids are unordered, some images and one class have no box, and COCO's have crowds."""
-    categories = [dict(id=c, name=f'class {c}', frequency='f') for c in (7, 2, 30, 0, 11)]
+    categories = [dict(id=c, name=f'class {c}', frequency='rcf'[c % 3]) for c in (7, 2, 30, 0, 11)]
     images, annotations = [], []
     for image_id in rng.permutation(40)[:23].tolist():
         present = [c['id'] for c in categories[:-1] if rng.random() < 0.3]

@@ -5,8 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from mmdet_ovext.apis.runs import load_runs
 from mmdet_ovext.apis.scoring import score_results
-from mmdet_ovext.evaluation import format_scores
+from mmdet_ovext.evaluation import GroundTruth, format_scores
+from mmdet_ovext.evaluation.background_fp import ap_against_fpr
+from mmdet_ovext.formats import ProbeSource
 
 HIT, MISS = [0, 0, 10, 10], [50, 50, 10, 10]
 
@@ -23,11 +26,21 @@ def reference(dataset, results, precision_of):
     positive = [r for r in results if (r['image_id'], r['category_id']) in boxed]
     negative = [r for r in results if (r['image_id'], r['category_id']) in absent]
 
-    def ap(kept, ious=slice(None)):
-        table = precision_of(kept)[ious] if kept else np.zeros(1)
-        return table[table > -1].mean()
+    frequency = {category['id']: category.get('frequency') for category in dataset['categories']}
+    groups = np.array([frequency[c] for c in sorted({c for _, c in boxed})])
+    expected = {}
 
-    expected = dict(AP=ap(positive), AP50=ap(positive, 0), AP_federated=ap(results))
+    def mean(table):
+        return table[table > -1].mean() if (table > -1).any() else -1
+
+    def score(kept, suffix=''):
+        table = precision_of(kept) if kept else np.zeros((1, 1, len(groups)))
+        expected[f'AP{suffix}'] = mean(table)
+        for group in 'rcf' if 'neg_category_ids' in dataset['images'][0] else '':
+            expected[f'AP{group}{suffix}'] = mean(table[..., groups == group])
+        return table
+
+    expected.update(AP50=mean(score(positive)[0]), AP_federated=mean(precision_of(results)))
     expected.update(positive_prompts=len(boxed), negative_prompts=len(absent))
     ranked = sorted((r['score'] for r in negative), reverse=True)
     thresholds = {'score0.25': 0.25}
@@ -36,7 +49,7 @@ def reference(dataset, results, precision_of):
         thresholds[f'fpr{percent / 100}'] = ranked[allowed] if allowed < len(ranked) else 0
     for point, threshold in thresholds.items():
         false = [(r['image_id'], r['category_id']) for r in negative if r['score'] > threshold]
-        expected[f'AP_{point}'] = ap([r for r in positive if r['score'] > threshold])
+        score([r for r in positive if r['score'] > threshold], f'_{point}')
         expected[f'thr_{point}'] = threshold
         expected[f'FPR_{point}'] = len(false) / len(absent)
         expected[f'share_{point}'] = len(set(false)) / len(absent)
@@ -88,6 +101,7 @@ def test_equals_lvis_on_real_annotations(shared, kit, save):
     results = kit.random_results(np.random.default_rng(0), dataset, levels=200)
     metrics = score_results(save('results.json', results), path)
     assert metrics['negative_prompts'] == 942
+    assert len({metrics[key] for key in ('APr', 'APc', 'APf')} - {-1}) == 3
     assert metrics['AP'] > metrics['AP_fpr0.25'] > metrics['AP_fpr0.01'] > 0
     assert_agrees(metrics, reference(dataset, results, lambda r: kit.lvis_precision(path, r)))
 
@@ -166,3 +180,12 @@ def test_only_empty_images_give_thresholds_and_no_ap(save):
     metrics = score_results(save('r.json', [record(1, HIT, 0.4)]), save('a.json', dataset))
     assert (metrics['AP'], metrics['AP_fpr0.1'], metrics['thr_fpr0.1']) == (-1, -1, 0.4)
     assert 'AP n/a' in format_scores(metrics)
+
+
+def test_curve_by_hand(save):
+    results = [record(1, HIT, 0.6), record(2, HIT, 0.9), record(2, HIT, 0.7), record(3, HIT, 0.5)]
+    [run] = load_runs(save('results.json', results), ProbeSource(save('ann.json', one_cat(11))))
+    curve = ap_against_fpr(run.answers, GroundTruth(run.data.dataset), [0, 0.1, 0.25, 2])
+    assert curve == dict(
+        target=[0, 0.1, 0.25, 2], thr=[0.9, 0.7, 0.5, 0], FPR=[0, 0.1, 0.2, 0.3], AP=[0, 0, 1, 1]
+    )

@@ -1,3 +1,4 @@
+import json
 import pickle
 from pathlib import Path
 
@@ -144,3 +145,33 @@ def test_bad_sample_is_one_clear_error(spoil, message, problem, answer):
 def test_repeated_image_is_an_error(problem, answer):
     with pytest.raises(ValueError, match='was tested 2 times'):
         evaluate(answer() * 2, problem[2])
+
+
+def test_each_pope_split_scores_as_if_it_ran_alone(shared, kit, save):
+    root = shared / 'pope'
+    path = root / 'instances_val2014_3.json'
+    results = kit.random_results(np.random.default_rng(0), json.loads(path.read_text()))
+    options = dict(data_root=str(root), data_prefix=dict(img='val2014'), available_only=True)
+    items = DATASETS.build(dict(type='ProbingDataset', ann_file=path.name, pope='.', **options))
+    metric = METRICS.build(dict(type='BackgroundFPMetric'))
+    metric.dataset_meta = items.metainfo
+    for item in map(items.get_data_info, range(len(items))):
+        image_id, asked = item['img_id'], item['prompt_cat_ids']
+        results += [
+            dict(image_id=image_id, category_id=c, bbox=[0] * 4, score=c / 128) for c in asked
+        ]
+        found = [r for r in results if r['image_id'] == image_id and r['category_id'] in asked]
+        item.update(pred_instances=kit.predictions(found, asked), answered_per_class=True)
+        metric.process(None, [item])
+    metrics = metric.evaluate(3)
+
+    def score(pope):
+        file = save('results.json', results)
+        return score_results(file, path, pope=[pope], images=root / 'val2014', available_only=True)
+
+    assert metrics == prefixed(score(root))
+    assert metrics['bgfp/negative_prompts'] > 9 and metrics['bgfp/AP'] > 0
+    for split in ('random', 'popular', 'adversarial'):
+        alone = {k: v for k, v in score(root / f'coco_pope_{split}.json').items() if '/' not in k}
+        assert alone['negative_prompts'] == 9
+        assert {key: metrics[f'bgfp/{split}/{key}'] for key in alone} == alone
