@@ -1,0 +1,179 @@
+"""The paper's tables for a list of models, with and without attention sinks."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ..evaluation.background_fp import AP_KEYS, ap_against_fpr, background_fp_metrics, by_split
+from ..evaluation.bootstrap import RESAMPLES, bootstrap_ap, check_resamples, interval
+from ..evaluation.matching import GroundTruth
+from ..evaluation.tables import csv_table, markdown_tables
+from ..formats import (
+    FilePath,
+    ImageId,
+    ProbeSet,
+    ProbeSource,
+    atomic_write,
+    refuse_overwriting,
+    write_json,
+)
+from ..formats.journal import Journal
+from ..visualization.curves import benchmark_plots
+from .inferencer import OVInferencer
+from .model_index import resolve_model
+from .probing import answer_probes, describe_sinks, journal_settings, prompts_digest, sink_variants
+from .runs import FORMAT_VERSION, SUMMARY, row_answers
+from .scoring import open_probe_set
+
+Model = FilePath | tuple[FilePath, FilePath | None]  # a name or config, alone or with its weights
+
+OUTPUTS = ('table.md', 'table.csv', 'scatter.png', 'curve.png', SUMMARY)
+
+
+def run_benchmark(
+    models: Sequence[Model],
+    source: ProbeSource,
+    out_dir: FilePath,
+    *,
+    results: Mapping[str, FilePath] | None = None,
+    sinks: Sequence[int] = (),
+    sink_inits: Sequence[str] = (),
+    sink_discards: Sequence[str] = (),
+    resamples: int = RESAMPLES,
+    **model_options: Any,
+) -> dict:
+    """Ask each model every prompt, and write the tables and figures.
+
+    Answers are stored under ``out_dir`` as they come, so the same call continues after a kill, and
+    a call with further models runs only those. An unusable photo is left out of every row.
+
+    Args:
+        models: Each gets a row without sinks and, if it takes them, one per sink setting.
+        source: The data.
+        out_dir: Receives ``OUTPUTS`` and ``answers/``.
+        results: Further rows by name, each from a file that ``score_results`` reads.
+        sinks: Numbers of sinks. Every combination with the next two is run; an empty one stands for
+            each model's own setting.
+        sink_inits: Initialisations.
+        sink_discards: Discard rules.
+        resamples: Bootstrap resamples of the images; 0 for no intervals.
+        **model_options: ``device`` and ``precision``, as for ``OVInferencer``.
+
+    Returns:
+        The content of ``benchmark.json``.
+
+    Raises:
+        ValueError: An input is malformed, or ``out_dir`` has a model's answers for other settings.
+    """
+    folder, results = Path(out_dir), results or {}
+    named = _name_models(models, results)
+    check_resamples(resamples, least=0)
+    data = open_probe_set(source, with_files=bool(named))
+    _check_paths(named, results, data, folder)
+
+    rows: list[dict] = []
+    unusable: dict[ImageId, str] = {}
+    for name, (model, weights) in named.items():
+        inferencer = OVInferencer(model, weights, **model_options)
+        variants = sink_variants(inferencer, sinks, sink_inits, sink_discards)
+        settings, path = journal_settings(inferencer, variants, data), _journal_path(name)
+        with Journal(folder / path, settings) as journal:
+            unusable |= answer_probes(inferencer, variants, data, journal)
+        del inferencer  # before the next one loads
+        for variant in variants:
+            title = f'{name} + {describe_sinks(variant)}' if variant else name
+            rows.append(
+                dict(name=title, model=name, sinks=variant, journal=path, settings=settings)
+            )
+    for name, file in results.items():
+        rows.append(dict(name=name, model=name, sinks=None, results=os.path.abspath(file)))
+
+    summary = dict(
+        format_version=FORMAT_VERSION,
+        data=source.to_json(),
+        prompts=prompts_digest(data),
+        notes=data.notes,
+        unusable=[dict(image_id=i, problem=unusable[i]) for i in sorted(unusable)],
+        resamples=resamples,
+        rows=_score_rows(rows, folder, data.without(unusable), resamples),
+    )
+    _write_outputs(summary, folder)
+    return summary
+
+
+def _name_models(models: Sequence[Model], results: Mapping[str, FilePath]) -> dict[str, tuple]:
+    """Name each (model, weights) briefly, or in full where that would not tell two apart."""
+    pairs = [model if isinstance(model, tuple) else (model, None) for model in models]
+    if not pairs and not results:
+        raise ValueError('there is nothing to benchmark: give a model (--model) or --results')
+    brief = [Path(model).name.removesuffix('.py') for model, _ in pairs]
+    names = [
+        name if brief.count(name) == 1 else f'{model} ({weights})' if weights else str(model)
+        for name, (model, weights) in zip(brief, pairs, strict=True)
+    ]
+    for name, count in Counter(map(_journal_path, [*names, *results])).items():
+        if count > 1:
+            raise ValueError(f'{count} rows would be named {Path(name).stem}: give each once')
+    return dict(zip(names, pairs, strict=True))
+
+
+def _journal_path(name: str) -> str:
+    return 'answers/' + re.sub(r'[^\w-]+', '_', name.lower())[-150:] + '.journal'
+
+
+def _check_paths(
+    models: Mapping[str, tuple], results: Mapping[str, FilePath], data: ProbeSet, folder: Path
+) -> None:
+    """Fail now, and not hours later, if an input is missing or in an output's place."""
+    for file in results.values():
+        if not os.path.isfile(file):
+            raise FileNotFoundError(f'{file}: no such file')
+    inputs = [*data.source.files(), *results.values()]
+    inputs += [resolve_model(*pair).weights for pair in models.values()]
+    if models:
+        photos = (data.photo(probe.image_id) for probe in data.probes)
+        inputs += [photo for photo in photos if photo.name in OUTPUTS]
+    for output in (*OUTPUTS, *map(_journal_path, models)):
+        refuse_overwriting(inputs, folder / output)
+
+
+def _score_rows(rows: list[dict], folder: Path, data: ProbeSet, resamples: int) -> list[dict]:
+    """Add the figures to each row. One with sinks also gains on the last one without."""
+    truth, scored = GroundTruth(data.dataset), []
+    baseline: dict[str, tuple[float, np.ndarray]] = {}
+    for row in tqdm(rows, 'scoring', unit='row', leave=False, disable=None):
+        answers = list(map(truth.slim, row_answers(row, folder, data)))
+        metrics = background_fp_metrics(answers, truth, data.splits)
+        figures = {
+            prefix + key: (metrics[prefix + key], samples)
+            for prefix, part in by_split(answers, truth, data.splits)
+            for key, samples in zip(AP_KEYS, bootstrap_ap(part, truth, resamples).T, strict=True)
+        }
+        intervals = {key: interval(samples) for key, (_, samples) in figures.items()}
+        row = dict(row, metrics=metrics, intervals=intervals, curve=ap_against_fpr(answers, truth))
+        if row['sinks']:
+            row['gains'] = {key: figures[key][0] - baseline[key][0] for key in figures}
+            row['gain_intervals'] = {k: interval(figures[k][1] - baseline[k][1]) for k in figures}
+        else:
+            baseline = figures
+        scored.append(row)
+        del answers  # before the next row's are read
+    return scored
+
+
+def _write_outputs(summary: dict, folder: Path) -> None:
+    contents = {
+        'table.md': markdown_tables(summary).encode(errors='replace'),
+        'table.csv': csv_table(summary).encode('utf-8-sig', errors='replace'),
+        **benchmark_plots(summary['rows']),
+    }
+    for name, content in contents.items():
+        with atomic_write(folder / name) as file:
+            file.write(content)
+    write_json(folder / SUMMARY, summary)

@@ -1,0 +1,145 @@
+"""Ask a model every prompt of a benchmark, storing the answers photo by photo.
+
+A journal holds, for each image, one entry per sink setting: (D, 6) float32 rows of xyxy box, score
+and the index of the prompt. A hash of the photo comes last, and marks the image as done.
+"""
+
+import hashlib
+import json
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from ..datasets.transforms.sink_prompt import SinkPromptTransform
+from ..formats import Answer, ImageId, ProbeSet, split_answers
+from ..formats.journal import Journal
+from .images import read_image
+from .inferencer import OVInferencer
+
+Variant = dict | None  # the settings of a SinkPromptTransform, or None for no sinks
+
+_ROW = np.dtype('<f4')
+
+
+def describe_sinks(variant: Variant) -> str:
+    """Name a sink setting, as in ``24 mean sinks, argmax``."""
+    return '{num_sinks} {init} sinks, {discard}'.format(**variant) if variant else 'no sinks'
+
+
+def takes_sinks(inferencer: OVInferencer) -> bool:
+    """Tell whether a model can be run with sinks, whether or not its config has any."""
+    return hasattr(inferencer.model, 'compare_sinks')
+
+
+def sink_variants(
+    inferencer: OVInferencer, counts: Sequence[int], inits: Sequence[str], discards: Sequence[str]
+) -> list[Variant]:
+    """List no sinks, then every combination. An empty choice stands for the model's own."""
+    default = SinkPromptTransform().settings
+    own = inferencer.settings['sinks'] or default
+    variants: list[Variant] = [None]
+    for count in counts or [own['num_sinks'] or default['num_sinks']]:
+        for init in inits or [own['init']]:
+            for discard in discards or [own['discard']]:
+                variant = SinkPromptTransform(count, init, discard, own['seed']).settings
+                if count and variant not in variants and takes_sinks(inferencer):
+                    variants.append(variant)
+    return variants
+
+
+def journal_settings(inferencer: OVInferencer, variants: Sequence[Variant], data: ProbeSet) -> dict:
+    """Return all that the stored answers depend on. True boxes are not part of it."""
+    keys = SinkPromptTransform().settings
+    sinks = {key: sorted({variant[key] for variant in variants if variant}) for key in keys}
+    return dict(inferencer.fingerprint, sinks=sinks, prompts=prompts_digest(data))
+
+
+def prompts_digest(data: ProbeSet) -> str:
+    """Count and hash what each image is asked."""
+    asked = [(probe.image_id, data.text(probe)) for probe in data.probes]
+    return f'{len(data.prompts())} ({hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]})'
+
+
+def answer_probes(
+    inferencer: OVInferencer, variants: Sequence[Variant], data: ProbeSet, journal: Journal
+) -> dict[ImageId, str]:
+    """Store the answers for each photo that the journal lacks, or that has changed since.
+
+    Returns:
+        Why each unusable photo is so, by image id. Each is also named on standard error.
+
+    Raises:
+        ValueError: No photo is usable.
+    """
+    unusable: dict[ImageId, str] = {}
+
+    def skip(image_id: ImageId, problem: str) -> None:
+        unusable[image_id] = problem
+        tqdm.write(f'skipped {problem}', file=sys.stderr)
+
+    pending = []
+    for probe in tqdm(data.probes, 'checking', unit='photo', leave=False, disable=None):
+        photo = data.photo(probe.image_id)
+        try:
+            stamp = hashlib.sha256(photo.read_bytes()).digest()
+        except OSError as error:
+            skip(probe.image_id, f'{photo}: {error.strerror}')
+            continue
+        if journal.get(f'photo/{probe.image_id}') != stamp:
+            pending.append((probe, stamp))
+
+    title, total = Path(inferencer.settings['model']).stem, len(data.probes)
+    done = total - len(pending)
+    for probe, stamp in tqdm(pending, title, total, initial=done, unit='photo', disable=None):
+        try:
+            image = _read_photo(data, probe.image_id)
+        except ValueError as error:
+            skip(probe.image_id, str(error))
+            continue
+        found = _ask(inferencer, image, data.text(probe), variants)
+        for variant, rows in zip(variants, found, strict=True):
+            journal.put(_key(variant, probe.image_id), rows.astype(_ROW).tobytes())
+        journal.put(f'photo/{probe.image_id}', stamp)
+
+    if len(unusable) == total:
+        raise ValueError(f'no photo could be used, such as {next(iter(unusable.values()))}')
+    return unusable
+
+
+def stored_answers(journal: Journal, variant: Variant, data: ProbeSet) -> Iterator[Answer]:
+    """Yield the answer to each prompt under one sink setting."""
+    for probe in data.probes:
+        if (stored := journal.get(_key(variant, probe.image_id))) is None:
+            raise ValueError(f'{journal.path}: image {probe.image_id!r} is missing; repeat the run')
+        rows = np.frombuffer(stored, _ROW).reshape(-1, 6)
+        yield from split_answers(probe.image_id, probe.category_ids, rows)
+
+
+def _key(variant: Variant, image_id: ImageId) -> str:
+    return f'{describe_sinks(variant)}/{image_id}'
+
+
+def _read_photo(data: ProbeSet, image_id: ImageId) -> np.ndarray:
+    pixels, image = read_image(data.photo(image_id)), data.images[image_id]
+    if pixels.shape[:2] != (image['height'], image['width']):
+        raise ValueError(
+            f'{data.photo(image_id)}: the upright photo is {pixels.shape[1]} x {pixels.shape[0]} '
+            f'pixels, but its annotation says {image["width"]} x {image["height"]}'
+        )
+    return pixels
+
+
+def _ask(
+    inferencer: OVInferencer, image: np.ndarray, names: tuple[str, ...], variants: Sequence[Variant]
+) -> list[np.ndarray]:
+    if takes_sinks(inferencer):
+        samples = inferencer.compare_sinks(image, names, variants, per_class=True)
+    else:
+        samples = [inferencer.predict(image, names, per_class=True, score_thr=-math.inf)]
+    found = (sample.pred_instances for sample in samples)
+    return [torch.column_stack([f.bboxes, f.scores, f.labels.float()]).numpy() for f in found]

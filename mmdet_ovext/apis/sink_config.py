@@ -1,0 +1,59 @@
+"""A config that is another model with given attention sinks."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..paths import resource_path
+from .model_index import ModelSpec
+
+_TEMPLATE = """\
+# Written by `ovext search-sinks`, which replaces it when it runs again: inherit it to change it.
+{comments}
+_base_ = [{base}]
+load_from = {weights}
+
+test_pipeline = [
+    *(s for s in _base_.test_dataloader.dataset.pipeline if s['type'] != 'SinkPromptTransform'),
+    dict(type='SinkPromptTransform', {sinks}),
+]
+test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
+"""
+
+
+def check_inheritable(spec: ModelSpec) -> None:
+    """Raise unless :func:`sink_config` can replace the model's test pipeline."""
+    if 'pipeline' not in spec.config.test_dataloader.dataset:
+        raise ValueError(
+            f'{spec.config.filename}: test_dataloader.dataset wraps other data sets; give a config '
+            'with a plain one, whose pipeline can take the sinks'
+        )
+
+
+def sink_config(spec: ModelSpec, sinks: dict | None, comments: Sequence[str]) -> str:
+    """Return the text of a config that has the model's weights, and works from any folder.
+
+    Args:
+        spec: The model.
+        sinks: The settings of ``SinkPromptTransform``, or None for no sinks.
+        comments: Lines for its head.
+    """
+    base, shipped = Path(spec.config.filename).resolve(), resource_path('configs').resolve()
+    if base.is_relative_to(shipped):
+        inside = _literal(base.relative_to(shipped).as_posix())
+        inherited = f"__import__('mmdet_ovext').config_path({inside})"
+    else:
+        inherited = _literal(str(base))
+    weights = os.path.abspath(spec.weights) if os.path.exists(spec.weights) else spec.weights
+    settings = sinks or dict(num_sinks=0)
+    return _TEMPLATE.format(
+        comments='\n'.join(f'# {line}' for line in comments),
+        base=inherited,
+        weights=_literal(weights),
+        sinks=', '.join(f'{key}={value!r}' for key, value in settings.items()),
+    )
+
+
+def _literal(text: str) -> str:
+    """Quote text for a config. mmengine would fill in ``{{ ... }}`` even inside quotes."""
+    return ascii(text).replace('{', r'\x7b')
