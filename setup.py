@@ -18,22 +18,30 @@ class BuildWithResources(build_py):
             return
         target = Path(self.build_lib, 'mmdet_ovext', '.mim')
         shutil.rmtree(target, ignore_errors=True)
+        # ovext is a package of its own, and benchmark.py needs a checkout's benchmarks/.
+        ignore = shutil.ignore_patterns('__pycache__', 'ovext', 'benchmark.py')
         for folder in ('configs', 'tools', 'weights'):
-            ignore = shutil.ignore_patterns('__pycache__', 'ovext')
             shutil.copytree(ROOT / folder, target / folder, ignore=ignore)
         shutil.copy(ROOT / 'model-index.yml', target)
 
 
-TESTS = ['pytest>=8']
+TESTS = [  # the Makefile lists them too, for the classic stack
+    'playwright>=1.45',  # drives the Chromium on PATH, and downloads no browser
+    'pytest>=8',
+    'pytest-xdist>=3.8',
+    'setuptools>=70.1',  # builds the wheel
+    'supervision>=0.25',
+]
 
 setup(
     name='mmdet_ovext',
-    version='0.1.0',
+    version='0.2.0',
     description='Trustworthy open-vocabulary detection for MMDetection',
     license='Apache-2.0',
     python_requires='>=3.10,<3.14',  # mmengine calls pkgutil.find_loader, which 3.14 removed
     packages=[*find_packages(include=['mmdet_ovext*']), 'ovext', 'ovext.commands'],
     package_dir={'ovext': 'tools/ovext'},
+    package_data={'mmdet_ovext.visualization.report': ['page.*']},
     entry_points={'console_scripts': ['ovext = ovext.cli:main']},
     cmdclass={'build_py': BuildWithResources},
     install_requires=[
@@ -46,6 +54,7 @@ setup(
         'mmengine>=0.10.7,<0.11',
         'numpy>=1.26,<3',
         'open_clip_torch>=3,<5',
+        'packaging>=22',
         'pillow>=10.3',
         'platformdirs>=3',
         'pycocotools>=2.0.8',
