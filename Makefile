@@ -1,15 +1,21 @@
 # Every target builds the environment that it needs. PYTHON is the interpreter for .venv.
 PYTHON ?= python3
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+WORKERS ?= 2
 VENV := .venv
 CLASSIC := build/classic
+
+# Small models gain more from a second process than from a second thread. A test file stays in one
+# worker, so its fixtures are built once. tests/conftest.py orders the files.
+ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false
+PYTEST := -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 .PHONY: install test demo lint test-classic
 
 install: $(VENV)/.installed
 
 test: $(VENV)/.installed
-	$(VENV)/bin/python -m pytest $(ARGS)
+	$(ONE_THREAD) $(VENV)/bin/python $(PYTEST) $(ARGS)
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/python tools/demo.py $(ARGS)
@@ -20,7 +26,7 @@ lint: $(VENV)/.installed
 	$(VENV)/bin/mypy
 
 test-classic: $(CLASSIC)/.installed
-	$(CLASSIC)/bin/python -m pytest $(ARGS)
+	$(ONE_THREAD) $(CLASSIC)/bin/python $(PYTEST) $(ARGS)
 
 # mmengine and lvis require the OpenCV that needs libGL. A bare server gets the headless one on top.
 $(VENV)/.installed: setup.py
@@ -35,8 +41,8 @@ $(CLASSIC)/.installed: setup.py
 	@test -n '$(CONDA)' || { echo 'make test-classic needs micromamba, mamba or conda' >&2; exit 1; }
 	test -x $(CLASSIC)/bin/pip || '$(CONDA)' create -y -p '$(CURDIR)/$(CLASSIC)' \
 		--override-channels -c conda-forge python=3.10 'mmcv=2.1.0=cpu*' pytorch=2.1.2 torchvision pip
-	$(CLASSIC)/bin/python -m pip install mmdet==3.3.0 transformers==4.49.0 'numpy<2' 'setuptools<80' \
+	$(CLASSIC)/bin/python -m pip install mmdet==3.3.0 transformers==4.49.0 'numpy<2' 'setuptools>=70.1,<80' \
 		'opencv-python<4.12' 'opencv-python-headless<4.12' 'open_clip_torch<4' \
-		hotcoco lvis scikit-image pytest
+		hotcoco lvis scikit-image playwright pytest pytest-xdist supervision
 	$(CLASSIC)/bin/python -m pip install --no-deps -e .
 	touch $@

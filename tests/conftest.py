@@ -16,6 +16,12 @@ import mmdet_ovext  # noqa: F401  (mmdet does not import on every stack without 
 ROOT = Path(__file__).resolve().parents[1]
 
 
+def pytest_collection_modifyitems(items):
+    """Put the slow files, which start processes, first: no worker is then left alone with one."""
+    slow = {item.path for item in items if {'run_tool', 'wheel'} & set(item.fixturenames)}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 @pytest.fixture(scope='session')
 def shared():
     """The folder of real photos and annotations, which is not part of the repository."""
