@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from mmcv.ops import nms
 
+from ..checkpoints.safetensors_file import load_from_safetensors
 from ..compat import REPAIRS
 from ..paths import resource_path
 from .devices import usable_device
@@ -75,7 +76,7 @@ def _check_models(status: Status) -> None:
     for name, entry in read_index().items():
         try:
             if not is_remote(entry['Weights']):
-                resolve_model(name).read_weights()
+                load_from_safetensors(resolve_model(name).weights)
             missing = missing_downloads(name)
         except (ValueError, OSError) as error:
             models[name] = 'damaged'
