@@ -94,7 +94,7 @@ model = dict(
 
 train_pipeline = [
     *_base_.train_pipeline[:-1],
-    dict(type='SamplePresentPrompt'),
+    dict(type='SamplePresentPrompt', rename_prob=0.3, held_out=_base_.novel_classes),
     _base_.train_pipeline[-1],
 ]
 train_dataloader = dict(dataset=dict(pseudo_file=None, pipeline=train_pipeline))

@@ -1,7 +1,10 @@
 """Training prompts like those of grounding data, in which something is always there to find."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from mmcv.transforms import BaseTransform
+from mmdet.datasets import LVISV1Dataset
 from mmdet.registry import TRANSFORMS
 
 
@@ -14,12 +17,21 @@ class SamplePresentPrompt(BaseTransform):
 
     Args:
         absent_prob: The share of prompts that also hold absent classes.
+        rename_prob: The share of classes, present or absent, that go by a random noun from LVIS's
+            names. This stands in for the long tail of grounding data: words that are too rare to
+            learn, and may name anything.
+        held_out: Names that never serve as such a noun, nor as part of one.
     """
 
-    def __init__(self, absent_prob: float = 0.6) -> None:
-        if not 0 <= absent_prob <= 1:
-            raise ValueError(f'absent_prob must be between 0 and 1, got {absent_prob}')
-        self.absent_prob = absent_prob
+    def __init__(
+        self, *, absent_prob: float = 0.6, rename_prob: float = 0, held_out: Sequence[str] = ()
+    ) -> None:
+        for key, prob in (('absent_prob', absent_prob), ('rename_prob', rename_prob)):
+            if not 0 <= prob <= 1:
+                raise ValueError(f'{key} must be between 0 and 1, got {prob}')
+        self.absent_prob, self.rename_prob = absent_prob, rename_prob
+        nouns = (name.lower() for name in LVISV1Dataset.METAINFO['classes'] if name.isalpha())
+        self.nouns = [noun for noun in nouns if not any(name in noun for name in held_out)]
 
     def transform(self, results: dict) -> dict | None:
         names, labels = results['text'], results['gt_bboxes_labels']
@@ -32,10 +44,15 @@ class SamplePresentPrompt(BaseTransform):
             asked = np.concatenate([asked, _some(absent)])
         asked = np.sort(asked)
 
+        nouns = iter(np.random.permutation(np.setdiff1d(self.nouns, names)).tolist())
+        text = [
+            next(nouns, names[label]) if np.random.rand() < self.rename_prob else names[label]
+            for label in asked
+        ]
         kept = np.isin(labels, asked)
         return dict(
             results,
-            text=tuple(names[label] for label in asked),
+            text=tuple(text),
             gt_bboxes=results['gt_bboxes'][kept],
             gt_bboxes_labels=np.searchsorted(asked, labels[kept]),
             gt_ignore_flags=results['gt_ignore_flags'][kept],

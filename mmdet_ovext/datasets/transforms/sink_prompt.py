@@ -22,8 +22,8 @@ class SinkDataSample(DetDataSample):
         if name == 'pred_instances' and 'sinks' in self and 'answered_with_sinks' not in self:
             raise ValueError(
                 'the pipeline has a SinkPromptTransform, but this detector ignores attention '
-                'sinks: remove the transform, or, for Grounding DINO, set model.type to '
-                "'SinkGroundingDINO'"
+                "sinks: remove the transform, or set model.type to 'SinkGroundingDINO' or "
+                "'SinkGLIP'"
             )
         super().set_field(value, name, *args, **kwargs)
 

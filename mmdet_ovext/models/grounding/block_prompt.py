@@ -7,7 +7,7 @@ held once, with their number beside them.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import torch
 from torch import Tensor
@@ -65,13 +65,13 @@ def encode_prompts(
 ) -> list[BlockPrompt]:
     """Encode prompts, each a list of names' token ids, with the sinks after the names."""
     table, tokenizer = language_model.table, language_model.tokenizer
-    dot = table[tokenizer.convert_tokens_to_ids(['.'])]  # (1, E)
-    sink_words = list(sinks.vectors(table, tokenizer))
-    words = [*sink_words, *(table[ids] for prompt in prompts for ids in prompt)]
-    first, last, *blocks = language_model.encode_blocks(
-        [table[[tokenizer.cls_token_id]], table[[tokenizer.sep_token_id]]]
-        + [torch.cat([run, dot]) for run in words]
-    )
+    dot = tokenizer.convert_tokens_to_ids(['.'])
+    runs = [dot, [tokenizer.cls_token_id], [tokenizer.sep_token_id]]
+    runs += [ids + dot for prompt in prompts for ids in prompt]
+    # One look-up for all names, since a GPU waits for each list of ids that it is sent.
+    dot_word, *words = table[list(chain(*runs))].split([len(run) for run in runs])
+    sink_words = [torch.cat([run, dot_word]) for run in language_model.sink_vectors(sinks)]
+    first, last, *blocks = language_model.encode_blocks([*words[:2], *sink_words, *words[2:]])
     sink_blocks, names = blocks[: len(sink_words)], iter(blocks[len(sink_words) :])
     return [
         _join(

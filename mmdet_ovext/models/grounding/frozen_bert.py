@@ -12,7 +12,7 @@ from ..clip.cache import digest
 from ..clip.frozen import Frozen
 from ..hub import downloaded_folder
 from .block_prompt import collate_prompts, encode_prompts
-from .sinks import NO_SINKS
+from .sinks import NO_SINKS, Sinks
 from .text_encoder import BERT_FILES, BlockBert
 
 KEPT_BLOCKS = 8192  # about 100 MB
@@ -28,6 +28,7 @@ class FrozenBert(BlockBert):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._known: dict[str, Tensor] = {}
+        self._sinks: dict[Sinks, Tensor] = {}
 
     def _build_encoder(self, config: transformers.BertConfig, add_pooling_layer: bool) -> Any:
         source = downloaded_folder(self.name, *BERT_FILES, 'model.safetensors') or self.name
@@ -54,10 +55,16 @@ class FrozenBert(BlockBert):
             )
         return text_dict
 
+    def sink_vectors(self, sinks: Sinks) -> Tensor:
+        if sinks not in self._sinks:  # the table's mean or deviation is a pass over 94 MB
+            self._sinks[sinks] = super().sink_vectors(sinks)
+        return self._sinks[sinks].to(self.table.device)
+
     def encode_blocks(self, blocks: Sequence[Tensor]) -> list[Tensor]:
         if len(self._known) > KEPT_BLOCKS:
             self._known.clear()
-        keys = [digest([block]) for block in blocks]
+        on_cpu = torch.cat(list(blocks)).cpu().split([len(block) for block in blocks])
+        keys = [digest([block]) for block in on_cpu]
         new = {key: x for key, x in zip(keys, blocks, strict=True) if key not in self._known}
         with torch.autocast(self.table.device.type, enabled=False):  # the result is kept
             self._known.update(zip(new, super().encode_blocks(list(new.values())), strict=True))

@@ -11,6 +11,7 @@ from mmdet.structures import DetDataSample, SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from ...checkpoints import StrictLoading
 from ..samples import prompted_names, store_answers
 from .prompt_tokens import split_into_prompts, tokenize_names
 from .sinks import Sinks, read_sinks
@@ -18,7 +19,7 @@ from .sinks import Sinks, read_sinks
 NameIds = Sequence[list[int]]  # the token ids of each name of one prompt
 
 
-class SinkDetector(BaseDetector, ABC):
+class SinkDetector(StrictLoading, BaseDetector, ABC):
     """A base to put ahead of one of mmdet's early-fusion detectors.
 
     ``predict`` reads ``text``, ``per_class`` and ``sinks`` from each sample. A list that does not

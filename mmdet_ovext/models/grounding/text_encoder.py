@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from ..hub import downloaded_folder
+from .sinks import Sinks
 
 BERT_FILES = ('config.json', 'tokenizer_config.json', 'vocab.txt')
 
@@ -78,6 +79,9 @@ class BlockBert(BertModel):
             self.name, add_pooling_layer=self.bert.pooler is not None
         )
         self.bert.load_state_dict(pretrained.state_dict())
+
+    def sink_vectors(self, sinks: Sinks) -> Tensor:
+        return sinks.vectors(self.table, self.tokenizer)
 
     def encode_blocks(self, blocks: Sequence[Tensor]) -> list[Tensor]:
         """Encode (L, E) runs of word vectors, each on its own and from position 0.
