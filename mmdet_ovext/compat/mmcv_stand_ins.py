@@ -91,6 +91,8 @@ def _deform_conv(
     bias: Tensor | None = None,
     **options: Any,
 ) -> Tensor:
+    from ..ops.deform_conv import leading_values  # ops imports mmcv.ops, which imports this module
+
     geometry = [(options[f'{key}_h'], options[f'{key}_w']) for key in ('stride', 'pad', 'dilation')]
     height, width = (
         (size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
@@ -98,12 +100,7 @@ def _deform_conv(
             features.shape[2:], weight.shape[2:], *geometry, strict=True
         )
     )
-    # GLIP passes the offsets of a larger pyramid level. The compiled op reads their flat start,
-    # and GLIP's weights were trained that way.
-    offset, mask = (
-        x.flatten(1)[:, : x.size(1) * height * width].unflatten(1, (-1, height, width))
-        for x in (offset, mask)
-    )
+    offset, mask = (leading_values(x, height, width) for x in (offset, mask))
     return torchvision.ops.deform_conv2d(features, offset, weight, bias, *geometry, mask=mask)
 
 

@@ -8,12 +8,13 @@ from the output, and the K-fold copy of the whole image is never made.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_CPU_BLOCK, _DEVICE_BLOCK = 1024, 2**16  # positions at a time: a CPU's samples stay in its cache
+from .blocks import by_rows
 
 
 def deform_conv(
@@ -51,17 +52,9 @@ def deform_conv(
         offset, mask = (leading_values(x, height, width).float() for x in (offset, mask))
         corners, shares = _corners(image, offset, mask, side, stride, padding)
         rows = image.permute(0, 2, 3, 1).flatten(0, 2).float().contiguous()
-        output = rows.new_empty(len(corners), len(kernel))
-        block = _CPU_BLOCK if image.is_cpu else _DEVICE_BLOCK
-        for first in range(0, len(output), block):
-            part = slice(first, first + block)
-            samples = F.embedding_bag(
-                corners[part].view(-1, 4),
-                rows,
-                per_sample_weights=shares[part].view(-1, 4),
-                mode='sum',
-            )
-            output[part] = F.linear(samples.view(-1, kernel.size(1)), kernel, bias)
+        convolve = partial(_convolve, rows, kernel, bias)
+        # The product packs a copy of the samples.
+        output = by_rows(convolve, corners[None], shares[None], width=2 * kernel.size(1))
         outputs.append(output.view(len(image), height, width, -1).permute(0, 3, 1, 2))
     return outputs
 
@@ -74,6 +67,16 @@ def leading_values(maps: Tensor, height: int, width: int) -> Tensor:
     """
     count = maps.size(1) * height * width
     return maps.flatten(1)[:, :count].unflatten(1, (-1, height, width))
+
+
+def _convolve(
+    rows: Tensor, kernel: Tensor, bias: Tensor | None, corners: Tensor, shares: Tensor
+) -> Tensor:
+    """Return the (1, n, O) outputs for (1, n, K * 4) corners among the (pixels, C) ``rows``."""
+    samples = F.embedding_bag(
+        corners.view(-1, 4), rows, per_sample_weights=shares.view(-1, 4), mode='sum'
+    )
+    return F.linear(samples.view(1, -1, kernel.size(1)), kernel, bias).float()
 
 
 def _corners(

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 
-from mmdet_ovext.ops import deform_conv as module
+from mmdet_ovext.ops import blocks
 from mmdet_ovext.ops.deform_conv import deform_conv, leading_values
 
 
@@ -30,7 +30,7 @@ def run(image, offset, mask, weight, bias, stride=1, padding=1):
     ],
 )
 def test_equals_torchvision_across_blocks(monkeypatch, size, field, side, stride, padding):
-    monkeypatch.setattr(module, '_CPU_BLOCK', 11)
+    monkeypatch.setattr(blocks, 'CPU_BLOCK', 1500)
     image, offset, mask, weight, bias = inputs(size, field, side)
     expected = torchvision.ops.deform_conv2d(
         image, offset, weight, bias, stride, padding, mask=mask

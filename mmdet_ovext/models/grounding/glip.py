@@ -11,6 +11,7 @@ from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from ...ops import use_fast_layers
 from ..hub import downloaded_folder
 from .fusion import attention_shares
 from .glip_head import Shapes, read_out, run_tower
@@ -55,6 +56,7 @@ class SinkGLIP(SinkDetector, GLIP):
         bbox_head = dict(bbox_head, lang_model_name=downloaded_folder(name, 'config.json') or name)
         language_model = {**language_model, 'type': CaptionBert}
         super().__init__(backbone, neck, bbox_head, language_model, **kwargs)
+        use_fast_layers(self)
 
     @property
     def max_prompt_tokens(self) -> int:

@@ -37,15 +37,20 @@ def glip_config(bert):
     return model
 
 
-def build_pair(grounding, config):
-    """Return our detector and mmdet's, with the same seeded weights."""
-    init_default_scope('mmdet')
-    ours = grounding.seed_weights(MODELS.build(copy.deepcopy(config)))
-    head = ours.bbox_head.head
+def spread_outputs(model):
+    """After seeding, make the scores depend on the tokens and the boxes on the head."""
+    head = model.bbox_head.head
     head.dot_product_projection_text.weight.data *= 6  # its input is a vector of length 0.5
     head.dot_product_projection_text.bias.data /= 4
     for scale in head.scales:
         scale.scale.data += 1
+
+
+def build_pair(grounding, config):
+    """Return our detector and mmdet's, with the same seeded weights."""
+    init_default_scope('mmdet')
+    ours = grounding.seed_weights(MODELS.build(copy.deepcopy(config)))
+    spread_outputs(ours)
     stock = MODELS.build({**copy.deepcopy(config), 'type': 'GLIP'}).eval()
     stock.load_state_dict(ours.state_dict(), strict=True)
     return ours, stock
