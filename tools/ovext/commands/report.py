@@ -1,0 +1,29 @@
+"""write one HTML page that compares runs and shows their false positives"""
+
+import argparse
+import sys
+
+from ..data_options import SOME_UNUSABLE, add_data_options, probe_source
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = 'example: ovext report a.json b.json --ann val.json --images photos/'
+    add = parser.add_argument
+    add(
+        'runs',
+        nargs='+',
+        metavar='RUN',
+        help='a folder of benchmark; or, with --ann, a COCO results list or the output of detect',
+    )
+    add('--out', default='outputs/report.html', metavar='FILE', help='default: %(default)s')
+    add_data_options(parser, required=False)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mmdet_ovext.apis.report import write_report
+
+    problems = write_report(args.runs, args.out, probe_source(args))
+    for problem in problems:
+        print(f'not in the gallery: {problem}', file=sys.stderr)
+    print(f'wrote {args.out}')
+    return SOME_UNUSABLE if problems else 0
