@@ -1,16 +1,19 @@
 """Workflows that build models and touch files."""
 
+from .calibration import calibrate
 from .confidence import format_confidence, measure_confidence, save_confidence
 from .convert import convert_release
-from .detect import describe, detect_photos
+from .detect import detect_photos, run_detection
 from .images import read_image
 from .inferencer import OVInferencer
 from .pseudo_labels import pseudo_label
 from .scoring import format_scores, score_results
 from .split import split_annotations, split_benchmark, split_voc
+from .summary import describe
 
 __all__ = [
     'OVInferencer',
+    'calibrate',
     'convert_release',
     'describe',
     'detect_photos',
@@ -19,6 +22,7 @@ __all__ = [
     'measure_confidence',
     'pseudo_label',
     'read_image',
+    'run_detection',
     'save_confidence',
     'score_results',
     'split_annotations',

@@ -1,152 +1,151 @@
-"""The work of ``ovext detect``: photos in, a COCO data set and drawn pictures out."""
+"""The work of ``ovext detect``: photos and videos in; tables, pictures and a summary out."""
 
-import io
 import os
-import sys
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mmengine.structures import InstanceData
-from tqdm import tqdm
+from ..formats import FilePath, read_json, refuse_overwriting
+from ..formats.detection_files import Finding, coco_pieces, csv_pieces
+from ..formats.journal import Journal
+from ..formats.outputs import PictureFolder, write_together
+from ..prompts import Classes, class_names
+from .detection_run import DetectionRun, Source
+from .footage import OUTPUT_MARKER, check_stride, distinct_files, progress_bar
+from .inferencer import OVInferencer, check_threshold
+from .summary import Totals, describe_file, printable, say
 
-from ..formats import refuse_overwriting, replace_pictures, write_json
-from ..formats.detections import FORMAT_VERSION
-from ..prompts import class_names
-from ..visualization import draw_detections
-from .images import OUTPUT_MARKER, find_photos, read_image
-from .inferencer import OVInferencer, check_score_thr
-
-RESULTS_FILE = 'detections.json'
+RESULTS_FILE, TABLE_FILE, SUMMARY_FILE = 'detections.json', 'detections.csv', 'summary.txt'
+JOURNAL_FILE = 'unfinished.journal'
 PICTURES_FOLDER = 'drawn'
 
 
-def detect_photos(
-    inputs: str | os.PathLike | Iterable[str | os.PathLike],
-    classes: str | Iterable[str],
-    out_dir: str | os.PathLike,
+def run_detection(
+    inputs: FilePath | Iterable[FilePath],
+    classes: Classes,
+    out_dir: FilePath,
     *,
-    model: str | os.PathLike,
+    model: FilePath,
     per_class: bool = False,
     score_thr: float | None = None,
+    calibration: FilePath | None = None,
+    frame_stride: int = 1,
+    draw: bool = True,
     **model_options: Any,
-) -> dict:
-    """Detect the classes in every photo, one at a time, printing what each holds.
+) -> Totals:
+    """Detect the classes in every photo and video, one image at a time, printing what each holds.
 
-    Inputs, classes and the output folder are checked before the model loads. A photo that cannot
-    be read is reported on stderr and listed in ``info['unreadable']``; the rest go on.
+    Inputs, classes and the output folder are checked before the model loads. A file that cannot
+    be read is reported on stderr; the rest go on. If a run was killed, the same call continues it.
 
     Args:
-        inputs: Files and folders. A photo that is reached twice is done once.
-        classes: Class names.
-        out_dir: Receives ``detections.json`` and a folder of drawn pictures, in place of an
-            earlier run's.
+        inputs: Files and folders. A file that is reached twice is done once.
+        classes: As for a call of :class:`OVInferencer`.
+        out_dir: Receives the outputs, in place of those of an earlier, finished run.
         model: As for :class:`OVInferencer`.
         per_class: As for a call of :class:`OVInferencer`.
         score_thr: Likewise.
+        calibration: Likewise.
+        frame_stride: Likewise.
+        draw: Whether to write drawn pictures and videos.
         **model_options: The other arguments of :class:`OVInferencer`.
 
-    Returns:
-        The COCO data set that was written.
+    Raises:
+        ValueError: If an argument is unusable, or ``out_dir`` holds an unfinished run with other
+            settings.
+        OSError: If an input is missing or an output cannot be written.
     """
     names = class_names(classes)
-    check_score_thr(score_thr)
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    found = (photo for path in paths for photo in find_photos(path))
-    photos = list({photo.resolve(): photo for photo in found}.values())
-    out_dir = Path(out_dir)
-    _check_out_dir(out_dir, photos)
-
-    inferencer = OVInferencer(model, **model_options)
-    score_thr = inferencer.score_thr if score_thr is None else score_thr
-    settings = dict(inferencer.settings, per_class=per_class, score_thr=score_thr)
-
-    images: list[dict] = []
-    annotations: list[dict] = []
-    unreadable = []
-    progress = tqdm(photos, unit='photo', leave=False, disable=None)  # None: only on a terminal
-    with replace_pictures(out_dir / PICTURES_FOLDER / OUTPUT_MARKER, '*.jpg') as write_picture:
-        for image_id, photo in enumerate(progress, start=1):
-            try:
-                image = read_image(photo)
-            except ValueError as error:
-                tqdm.write(f'skipped {error}', file=sys.stderr)
-                unreadable.append(dict(file_name=str(photo), error=str(error)))
-                continue
-            instances = inferencer.predict(
-                image, names, per_class=per_class, score_thr=score_thr, img_path=str(photo)
-            ).pred_instances
-            # The id keeps equal names apart; the cut keeps the name within any file system's limit.
-            name = f'{image_id:05d}_{photo.stem[:50]}.jpg'
-            draw_detections(image, instances).save(jpeg := io.BytesIO(), 'JPEG', quality=90)
-            write_picture(name, jpeg.getvalue())
-            (height, width), picture = image.shape[:2], f'{PICTURES_FOLDER}/{name}'
-            images.append(
-                dict(id=image_id, file_name=str(photo), width=width, height=height, picture=picture)
-            )
-            annotations += _annotations(instances, image_id, len(annotations) + 1)
-            tqdm.write(f'{photo}: {describe(instances)}')
-
-        dataset = dict(
-            info=dict(format_version=FORMAT_VERSION, settings=settings, unreadable=unreadable),
-            images=images,
-            categories=[dict(id=index, name=name) for index, name in enumerate(names, start=1)],
-            annotations=annotations,
-        )
-        write_json(out_dir / RESULTS_FILE, dataset)
-    print(_summary(dataset, out_dir))
-    return dataset
-
-
-def describe(instances: InstanceData) -> str:
-    """Say what was found, as in ``cat 0.91, person x3 (best 0.84)``."""
-    scores = defaultdict(list)
-    for name, score in zip(instances.label_names, instances.scores.tolist(), strict=True):
-        scores[name].append(score)
-    parts = [
-        f'{name} {found[0]:.2f}'
-        if len(found) == 1
-        else f'{name} x{len(found)} (best {max(found):.2f})'
-        for name, found in scores.items()
-    ]
-    return ', '.join(parts) or 'nothing'
-
-
-def _check_out_dir(out_dir: Path, photos: Sequence[Path]) -> None:
+    calibrated = check_threshold(names, per_class, score_thr, calibration)
+    check_stride(frame_stride)
+    files, out_dir = distinct_files(inputs), Path(out_dir)
     if out_dir.exists() and not out_dir.is_dir():
         raise ValueError(f'{out_dir}: the output folder is a file')
-    pictures = out_dir / PICTURES_FOLDER
+    outputs = [out_dir / name for name in (RESULTS_FILE, TABLE_FILE, SUMMARY_FILE, JOURNAL_FILE)]
+    others = [classes if isinstance(classes, os.PathLike) else None, calibration]
+    check_outputs([*files, *others], outputs, out_dir / PICTURES_FOLDER)
+
+    inferencer = OVInferencer(model, **model_options)
+    score_thr = inferencer.threshold(score_thr, calibrated)
+    asked: dict = dict(per_class=per_class, score_thr=score_thr)
+    predict = partial(inferencer.predict, names=names, calibration=calibrated, **asked)
+    # A calibration's order of classes is the one in which the model is asked.
+    decisive = dict(inferencer.fingerprint, **asked, classes=names, frame_stride=frame_stride)
+    decisive.update(calibrated_classes=calibrated.classes if calibrated else None)
+    settings = dict(inferencer.settings, **asked)
+    if calibrated:
+        settings.update(calibration=calibrated.path, alarm_rate=calibrated.alarm_rate)
+
+    with Journal(out_dir / JOURNAL_FILE, decisive) as journal:
+        if len(journal):
+            say(f'Continuing the unfinished run in {out_dir}')
+        pictures = PictureFolder(out_dir / PICTURES_FOLDER / OUTPUT_MARKER, '*.jpg', '*.mp4')
+        run = DetectionRun(journal, predict, names, frame_stride, pictures, draw)
+        sources, totals = _process(run, files)
+        _write_outputs(run, sources, totals, settings, out_dir)
+        pictures.remove_stale()
+        journal.finish()
+    for line in totals.lines(score_thr):
+        say(line)
+    written = [RESULTS_FILE, TABLE_FILE, SUMMARY_FILE, *[f'{PICTURES_FOLDER}/'] * draw]
+    say(f'Wrote to {out_dir}: {", ".join(written)}')
+    return totals
+
+
+def detect_photos(
+    inputs: FilePath | Iterable[FilePath], classes: Classes, out_dir: FilePath, **options: Any
+) -> dict:
+    """Call :func:`run_detection`, and return the COCO data set that it wrote, all in memory."""
+    run_detection(inputs, classes, out_dir, **options)
+    return read_json(Path(out_dir, RESULTS_FILE))
+
+
+def check_outputs(inputs: Iterable[FilePath | None], files: Sequence[Path], pictures: Path) -> None:
+    """Refuse output files and a folder of pictures that would replace something of the user's."""
+    for file in files:
+        if file.is_dir():
+            raise ValueError(f'{file}: the output file is a folder')
     if any(pictures.glob('*')) and not (pictures / OUTPUT_MARKER).exists():
         raise ValueError(f'{pictures} holds files that ovext did not write: choose another output')
-    refuse_overwriting(photos, pictures)
-    refuse_overwriting(photos, out_dir / RESULTS_FILE)
+    refuse_overwriting(filter(None, inputs), *files, pictures)
 
 
-def _annotations(instances: InstanceData, image_id: int, first_id: int) -> list[dict]:
-    rows = zip(
-        instances.bboxes.tolist(), instances.scores.tolist(), instances.labels.tolist(), strict=True
-    )
-    return [
-        dict(
-            id=annotation_id,
-            image_id=image_id,
-            category_id=label + 1,
-            bbox=[x1, y1, x2 - x1, y2 - y1],
-            area=(x2 - x1) * (y2 - y1),
-            iscrowd=0,
-            score=score,
-        )
-        for annotation_id, ((x1, y1, x2, y2), score, label) in enumerate(rows, start=first_id)
-    ]
+def _process(run: DetectionRun, files: Sequence[Path]) -> tuple[list[Source], Totals]:
+    sources, totals, next_id = [], Totals(), 1
+    with progress_bar(files, run.stride) as bar:
+        for path in files:
+            sources.append(source := run.process(path, next_id, bar.update))
+            next_id += max(1, source.count)
+            totals.add(source, run.findings(source), run.names)
+            for line in describe_file(source, run.findings(source), run.names):
+                say(line)
+            if source.error:
+                say(source.error if source.count else f'skipped {source.error}', error=True)
+    return sources, totals
 
 
-def _summary(dataset: dict, out_dir: Path) -> str:
-    info, annotations = dataset['info'], dataset['annotations']
-    with_boxes = len({annotation['image_id'] for annotation in annotations})
-    return (
-        f'Boxes above {info["settings"]["score_thr"]:g}: {len(annotations)}. '
-        f'Photos: {with_boxes} with boxes, {len(dataset["images"]) - with_boxes} without, '
-        f'{len(info["unreadable"])} unreadable.\n'
-        f'Wrote {out_dir / RESULTS_FILE} and pictures in {out_dir / PICTURES_FOLDER}'
+def _write_outputs(
+    run: DetectionRun, sources: Sequence[Source], totals: Totals, settings: dict, out_dir: Path
+) -> None:
+    def findings() -> Iterator[Finding]:
+        return (finding for source in sources for finding in run.findings(source))
+
+    def summary() -> Iterator[str]:
+        yield from totals.lines(settings['score_thr'])
+        yield ''
+        for source in sources:
+            yield from describe_file(source, run.findings(source), run.names)
+            if source.error:
+                yield source.error
+
+    info: dict = dict(settings=settings, unreadable=totals.unreadable)
+    if totals.frames:
+        info.update(settings=dict(settings, frame_stride=run.stride), cut_short=totals.cut_short)
+    write_together(
+        {
+            out_dir / RESULTS_FILE: coco_pieces(info, run.names, findings),
+            out_dir / TABLE_FILE: csv_pieces(run.names, findings()),
+            out_dir / SUMMARY_FILE: (f'{printable(line)}\n' for line in summary()),
+        }
     )

@@ -1,9 +1,7 @@
-"""Find photos, and turn files, PIL images and arrays into upright 8-bit BGR pixels."""
+"""Turn files, PIL images and arrays into upright 8-bit BGR pixels."""
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -18,48 +16,6 @@ SUFFIXES = (
 MAX_PIXELS = 175_000_000  # just under the size that Pillow refuses
 MAX_SIDE = 65_500  # the most that a JPEG holds
 MAX_ASPECT = 40  # a thinner strip, once resized, gives Grounding DINO fewer tokens than queries
-OUTPUT_MARKER = '.ovext-output'  # a file of this name marks a folder of our own drawn pictures
-
-
-def find_photos(path: str | os.PathLike) -> list[Path]:
-    """Return the file itself, or the photos in a folder and its subfolders, sorted by path.
-
-    Hidden entries, and subfolders that hold ``OUTPUT_MARKER``, are passed over.
-
-    Raises:
-        FileNotFoundError: If the path does not exist, or is a folder without photos.
-    """
-    if not os.path.exists(path):
-        raise FileNotFoundError(f'{path}: no such file or folder')
-    if not os.path.isdir(path):
-        return [Path(path)]
-    photos = list(_walk(Path(path), visited=set()))
-    if not photos:
-        raise FileNotFoundError(f'{path}: the folder holds no photos ({" ".join(SUFFIXES)})')
-    return photos
-
-
-def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    visited.add(folder.resolve())  # links are followed, but never in a circle
-    for entry in sorted(folder.iterdir()):
-        if entry.name.startswith('.'):
-            continue
-        if entry.is_dir():
-            if entry.resolve() not in visited and not (entry / OUTPUT_MARKER).exists():
-                yield from _walk(entry, visited)
-        elif entry.suffix.lower() in SUFFIXES:
-            yield entry
-
-
-def list_images(images: ImageSource | Iterable[ImageSource]) -> Iterator[ImageSource]:
-    """Yield single images from one source or many, with each folder replaced by its photos."""
-    if isinstance(images, ImageSource) or not isinstance(images, Iterable):
-        images = [images]
-    for image in images:
-        if isinstance(image, str | os.PathLike):
-            yield from find_photos(image)
-        else:
-            yield image
 
 
 def read_image(source: ImageSource) -> np.ndarray:
@@ -117,7 +73,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _pixels(image: Image.Image) -> np.ndarray:
-    _check_size(*image.size)  # from the header, before anything is decoded
+    check_size(*image.size)  # from the header, before anything is decoded
     if image.mode in ('I', 'F') and (image.mode, image.format) != ('I', 'PPM'):
         raise ValueError('32-bit pixels have no fixed range; convert the image to 8 or 16 bits')
     image = ImageOps.exif_transpose(image)
@@ -128,7 +84,8 @@ def _pixels(image: Image.Image) -> np.ndarray:
     return np.asarray(image.convert('RGB'))[..., ::-1].copy()
 
 
-def _check_size(width: int, height: int) -> None:
+def check_size(width: int, height: int) -> None:
+    """Refuse an image or a frame that is outside the limits."""
     short, long = sorted((width, height))
     if short * long > MAX_PIXELS or long > MAX_SIDE or not 0 < long <= MAX_ASPECT * short:
         raise ValueError(

@@ -16,14 +16,18 @@ from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
-from ..checkpoints import load_weights
+from ..checkpoints import load_state
 from ..datasets.transforms.sink_prompt import SinkPromptTransform
-from ..prompts import class_names
+from ..formats import FilePath
+from ..formats.calibration import Calibration, read_calibration
+from ..prompts import Classes, class_names
 from .devices import keep_in_fp32, usable_device
 from .fingerprint import config_digest, weights_digest
-from .images import ImageSource, list_images, read_image
+from .footage import check_stride, list_sources, progress_bar, read_frames
+from .images import ImageSource
 from .model_index import resolve_model
 from .pipeline import build_pipeline, override_sinks
+from .video import Frame
 
 
 class OVInferencer:
@@ -31,8 +35,8 @@ class OVInferencer:
 
     Args:
         model: A name from ``model-index.yml``, or the path of a config.
-        weights: A checkpoint file or URL. By default the named model's, or else the config's
-            ``load_from``; having none is an error.
+        weights: A checkpoint file, URL, transformers folder or ``hf-hub:OWNER/NAME``. By default
+            the named model's, or else the config's ``load_from``; having none is an error.
         device: A torch device. By default a GPU if there is one.
         precision: ``'fp32'``, or ``'bf16'`` on a device that has bf16 instructions. Scores and
             boxes are fp32 either way.
@@ -74,8 +78,9 @@ class OVInferencer:
             sink_settings = override_sinks(
                 self.pipeline, num_sinks=sinks, init=sink_init, discard=sink_discard
             )
+            state = spec.read_weights()  # first, so that weights out of reach fail quickly
             detector = MODELS.build(spec.config.model)
-            load_weights(detector, spec.weights)
+            load_state(detector, state, spec.weights)
         self.model = revert_sync_batchnorm(detector).to(self.device).eval()
         if precision == 'bf16' and hasattr(self.model, 'bbox_head'):
             keep_in_fp32(self.model.bbox_head, self.device)
@@ -100,40 +105,89 @@ class OVInferencer:
     def __call__(
         self,
         images: ImageSource | Iterable[ImageSource],
-        classes: str | Iterable[str],
+        classes: Classes,
         per_class: bool = False,
         score_thr: float | None = None,
+        *,
+        calibration: FilePath | None = None,
+        frame_stride: int = 1,
     ) -> list[DetDataSample]:
-        """Look for the same classes in every image.
+        """Look for the same classes in every image. A terminal shows the progress of a long call.
 
         Args:
-            images: One or many of: a file, a folder (searched at any depth), a PIL image, or an
-                array in **BGR** order, as in mmdet and OpenCV.
-            classes: Class names. A plain string is one class.
+            images: One or many of: a photo or video file, a folder (searched at any depth), a PIL
+                image, or an array in **BGR** order, as in mmdet and OpenCV.
+            classes: Names or phrases. A plain string is one class, and a ``Path`` is a text file
+                with one per line.
             per_class: Ask for each class in a prompt of its own, with its own cap on boxes.
             score_thr: Keep boxes that score above this. By default ``self.score_thr``.
+            calibration: A file of ``ovext calibrate``, to take the threshold from instead.
+            frame_stride: Take every ``frame_stride``-th frame of a video.
 
         Returns:
-            One sample per image, on the CPU. Its ``pred_instances`` has ``bboxes`` (xyxy, in
-            pixels of the upright photo), ``scores``, ``labels`` (indices into ``classes``) and
-            ``label_names``, best first. Its ``img_path`` is None unless it came from a file.
+            One sample per image or frame, on the CPU. Its ``pred_instances`` has ``bboxes`` (xyxy,
+            in pixels of the upright photo), ``scores``, ``labels`` (indices into ``classes``) and
+            ``label_names``, best first. Its ``img_path`` is None unless it came from a file. That
+            of a video frame also has ``frame``, from 0, and ``seconds``.
 
         Raises:
-            ValueError: If a class name, the threshold or an image is unusable.
+            ValueError: If a class name, the threshold or an image is unusable, a video is cut
+                short, or the calibration was made with other settings.
             FileNotFoundError: If a path does not exist.
         """
+        samples = self.stream(
+            images,
+            classes,
+            per_class,
+            score_thr,
+            calibration=calibration,
+            frame_stride=frame_stride,
+        )
+        countable = isinstance(images, ImageSource | Sequence)  # others may run only once
+        results = []
+        with progress_bar(list_sources(images if countable else ()), frame_stride) as bar:
+            for sample in samples:
+                results.append(sample)
+                bar.update()
+        return results
+
+    def stream(
+        self,
+        images: ImageSource | Iterable[ImageSource],
+        classes: Classes,
+        per_class: bool = False,
+        score_thr: float | None = None,
+        *,
+        calibration: FilePath | None = None,
+        frame_stride: int = 1,
+    ) -> Iterator[DetDataSample]:
+        """Yield the samples of a call one at a time, for a long video or an endless generator."""
         names = class_names(classes)
-        check_score_thr(score_thr)
-        return [
-            self.predict(
-                read_image(source),
+        calibrated = check_threshold(names, per_class, score_thr, calibration)
+        check_stride(frame_stride)
+        threshold = self.threshold(score_thr, calibrated)
+
+        def answer(source: ImageSource, frame: Frame) -> DetDataSample:
+            sample = self.predict(
+                frame.image,
                 names,
                 per_class=per_class,
-                score_thr=score_thr,
+                score_thr=threshold,
                 img_path=os.fspath(source) if isinstance(source, str | os.PathLike) else None,
+                calibration=calibrated,
             )
-            for source in list_images(images)
-        ]
+            sample.set_metainfo(frame.place)
+            return sample
+
+        sources = list_sources(images)
+        return (answer(x, frame) for x in sources for frame in read_frames(x, frame_stride))
+
+    def threshold(self, score_thr: float | None, calibration: Calibration | None = None) -> float:
+        """Return the threshold in force, having checked that a calibration is this model's."""
+        if calibration:
+            calibration.check_model(self.fingerprint)
+            return calibration.score_thr
+        return self.score_thr if score_thr is None else score_thr
 
     def predict(
         self,
@@ -143,16 +197,26 @@ class OVInferencer:
         per_class: bool = False,
         score_thr: float | None = None,
         img_path: str | None = None,
+        calibration: Calibration | None = None,
     ) -> DetDataSample:
-        """Do the work of a call for one image from ``read_image`` and names already checked."""
-        inputs, sample = self.prepare(image, names, per_class)
+        """Do the work of a call for one image from ``read_image``, with arguments already checked.
+
+        Scores can depend on the order of the names, so a calibration's own list is asked for.
+        """
+        inputs, sample = self.prepare(
+            image, calibration.classes if calibration else names, per_class
+        )
         sample.set_metainfo(dict(img_path=img_path))
         with self.running():
             [sample] = self.model(inputs[None], [sample], mode='predict')
         sample = self._checked(sample, per_class)
         found = sample.pred_instances
-        threshold = self.score_thr if score_thr is None else score_thr
-        sample.pred_instances = found[found.scores > threshold]
+        found = found[found.scores > self.threshold(score_thr, calibration)]
+        if calibration:
+            found.labels = torch.tensor(calibration.labels_in(names))[found.labels]
+            found.label_names = [names[label] for label in found.labels.tolist()]
+            sample.set_metainfo(dict(text=names))
+        sample.pred_instances = found
         return sample
 
     def compare_sinks(
@@ -212,10 +276,19 @@ class OVInferencer:
         return sample.cpu()
 
 
-def check_score_thr(score_thr: float | None) -> None:
-    """Refuse a threshold that is not a fraction, such as a percentage or NaN."""
-    if score_thr is not None and not 0 <= score_thr <= 1:
+def check_threshold(
+    names: Sequence[str], per_class: bool, score_thr: float | None, calibration: FilePath | None
+) -> Calibration | None:
+    """Check all that needs no model about a threshold or a calibration, and return the latter."""
+    if score_thr is not None and not 0 <= score_thr <= 1:  # a percentage, say, or NaN
         raise ValueError(f'the score threshold must be between 0 and 1, got {score_thr}')
+    if calibration is None:
+        return None
+    if score_thr is not None:
+        raise ValueError('give a score threshold or a calibration, not both')
+    calibrated = read_calibration(calibration)
+    calibrated.check_prompt(names, per_class)
+    return calibrated
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .outputs import WriteError
 from .records import FilePath
 
 FORMAT_VERSION = 1
@@ -118,7 +119,7 @@ class Journal:
         except sqlite3.OperationalError as error:
             if 'locked' in str(error):
                 raise ValueError(f'{self.path} is in use: another run has this output') from error
-            raise OSError(
+            raise WriteError(
                 f'{self.path}: cannot be written: {error}. Check the free space and permissions, '
                 'then repeat the command: it keeps the results so far'
             ) from error

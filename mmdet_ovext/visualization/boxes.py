@@ -1,6 +1,7 @@
 """Draw named boxes on a photo, with lines and text in proportion to its size."""
 
 import colorsys
+import io
 import math
 from pathlib import Path
 
@@ -61,6 +62,12 @@ def draw_detections(image: np.ndarray, instances: InstanceData) -> Image.Image:
         draw.rectangle(tags[index], fill=colors[index])
         draw.text((left + pad, top + pad // 2), texts[index], fill='black', font=font)
     return picture
+
+
+def to_jpeg(picture: Image.Image) -> bytes:
+    """Encode a drawn picture, finely enough for its text."""
+    picture.save(jpeg := io.BytesIO(), 'JPEG', quality=90)
+    return jpeg.getvalue()
 
 
 def _tag_text(name: str, score: float, font: ImageFont.FreeTypeFont, room: float) -> str:

@@ -1,5 +1,7 @@
+import csv
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from mmdet_ovext.apis import detect_photos
+from mmdet_ovext.apis.video import read_video
 
 
 @pytest.fixture(autouse=True)
@@ -127,3 +130,83 @@ def test_a_second_run_removes_the_pictures_of_the_first_and_nothing_else(color_m
     assert listed == ['00001_a.jpg', '00002_c.jpg']
     left = sorted(path.name for path in Path('out/drawn').glob('*.jpg'))
     assert left == [*listed, '00003_c.jpg', '00009_copy.jpg']
+
+
+def test_the_table_keeps_names_as_text(color_model, patches):
+    save(patches, '=1+1, "é".png')
+    detect_photos('=1+1, "é".png', ['@x', 'red'], 'out', model=color_model())
+    with open('out/detections.csv', encoding='utf-8-sig', newline='') as file:
+        assert list(csv.reader(file)) == [
+            ['image_id', 'file_name', 'frame', 'seconds', 'class', 'score', 'x1', 'y1', 'x2', 'y2'],
+            ['1', '\'=1+1, "é".png', '', '', 'red', '0.9', '10.00', '20.00', '50.00', '60.00'],
+        ]
+
+
+@pytest.mark.skipif(sys.platform != 'linux', reason='other systems refuse such names')
+def test_a_name_that_is_not_text_breaks_no_output(color_model, patches, film, capsys):
+    name = os.fsdecode(b'in/caf\xe9\n')
+    save(patches, f'{name}.png')
+    film('a.mp4', [patches]).rename(f'{name}.mp4')
+    dataset = detect_photos('in', 'red', 'out', model=color_model())
+    assert file_names(dataset) == [f'{name}.png']
+    assert 'must be valid UTF-8' in dataset['info']['unreadable'][0]['error']
+    line = r'in/caf\udce9\n.png: red 0.90'
+    assert line in capsys.readouterr().out and line in Path('out/summary.txt').read_text()
+
+
+def test_a_video_beside_a_photo(color_model, patches, film):
+    dark = Image.new('RGB', patches.size)
+    seen = [*range(10, 15), *range(18, 21), *range(50, 60)]  # the first two are 0.4 s apart
+    film('in/a.mkv', [patches if index in seen else dark for index in range(60)])
+    save(patches, 'in/b.png')
+    dataset = detect_photos('in', ['red', 'cat'], 'out', model=color_model(), frame_stride=2)
+
+    assert dataset['info']['settings']['frame_stride'] == 2
+    assert [image['id'] for image in dataset['images']] == list(range(1, 32))
+    common = dict(file_name='in/a.mkv', width=200, height=100, picture='drawn/00001_a.mp4')
+    assert dataset['images'][5] == dict(common, id=6, frame=10, seconds=1.0)
+    assert [box['image_id'] for box in dataset['annotations']] == [6, 7, 8, 10, 11, *range(26, 32)]
+    assert {tuple(box['bbox']) for box in dataset['annotations']} == {(10, 20, 40, 40)}
+    assert Path('out/summary.txt').read_text().splitlines() == [
+        'Boxes above 0.3: 11. Photos: 1 with boxes, 0 without, 0 unreadable. '
+        'Video frames: 10 with boxes, 20 without.',
+        '  red: 11, in 11 of 31 images',
+        '',
+        'in/a.mkv: 30 frames examined',
+        '  0:00:01.0 to 0:00:02.0  red (best 0.90)',
+        '  0:00:05.0 to 0:00:05.8  red (best 0.90)',
+        'in/b.png: red 0.90',
+    ]
+    assert (
+        Path('out/detections.csv')
+        .read_text('utf-8')
+        .splitlines()[1]
+        .startswith('6,in/a.mkv,10,1.0,red,')
+    )
+    drawn = list(read_video('out/drawn/00001_a.mp4'))
+    assert (len(drawn), drawn[0].fps) == (30, 5)
+    # The box's lower edge, at twice the size, in the green of the first class.
+    assert [drawn[index].image[119, 60, 1] > 127 for index in (0, 5)] == [False, True]
+
+    detect_photos('in', 'red', 'out', model=color_model(), frame_stride=60, draw=False)
+    assert os.listdir('out/drawn') == ['.ovext-output']
+
+
+def test_a_damaged_video_gives_what_it_has_and_says_so(color_model, patches, film, capsys):
+    for path in (film('in/a.avi', [patches] * 20), film('in/b.mp4', [patches] * 20)):
+        path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
+    dataset = detect_photos('in', 'red', 'out', model=color_model(), frame_stride=4)
+    assert set(file_names(dataset)) == {'in/a.avi'} and 2 <= len(dataset['images']) <= 3
+    [cut], [unreadable] = dataset['info']['cut_short'], dataset['info']['unreadable']
+    assert (cut['file_name'], unreadable['file_name']) == ('in/a.avi', 'in/b.mp4')
+    assert cut['error'].endswith('of 0:00:02.0') and cut['error'] in capsys.readouterr().err
+    assert sorted(os.listdir('out/drawn')) == ['.ovext-output', '00001_a.mp4']
+
+
+def test_a_class_file_is_read_and_never_replaced(color_model, patches):
+    save(patches, 'a.png')
+    Path('summary.txt').write_text('blue\na red thing, on the left\n')
+    dataset = detect_photos('a.png', Path('summary.txt'), 'out', model=color_model())
+    assert [x['name'] for x in dataset['categories']] == ['blue', 'a red thing, on the left']
+    with pytest.raises(ValueError, match='summary.txt: the output summary.txt could overwrite'):
+        detect_photos('a.png', Path('summary.txt'), '.', model=color_model())

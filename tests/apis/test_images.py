@@ -9,7 +9,8 @@ import pytest
 import skimage.data
 from PIL import Image
 
-from mmdet_ovext.apis.images import OUTPUT_MARKER, find_photos, list_images, read_image
+from mmdet_ovext.apis.footage import find_files, list_sources
+from mmdet_ovext.apis.images import read_image
 
 RGB = skimage.data.chelsea()[60:150, 120:260]
 BGR = RGB[..., ::-1]
@@ -42,7 +43,7 @@ def mean_error(actual, expected):
 )
 def test_kinds_of_file(tmp_path, name, image, expected, tolerance):
     image.save(tmp_path / name)
-    assert find_photos(tmp_path) == [tmp_path / name]
+    assert find_files(tmp_path) == [tmp_path / name]
     assert mean_error(read_image(tmp_path / name), expected) <= tolerance
     assert mean_error(read_image(image), expected) <= tolerance
 
@@ -138,22 +139,4 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):
 )
 def test_bad_arrays(source, message):
     with pytest.raises(ValueError, match=message):
-        [read_image(image) for image in list_images(source)]
-
-
-def test_folders_are_searched_in_order_without_hidden_files_or_our_own_output(tmp_path):
-    photos = ['a.JPG', 'b/a.jpg', 'b/c/d.webp', 'z.png']
-    others = ['notes.txt', '._a.JPG', '.thumbnails/a.jpg', 'old/1.jpg', f'old/{OUTPUT_MARKER}']
-    for name in photos[::-1] + others:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / 'b' / 'loop').symlink_to(tmp_path)
-    assert find_photos(tmp_path) == [tmp_path / name for name in photos]
-
-
-def test_missing_and_empty_inputs(tmp_path):
-    with pytest.raises(FileNotFoundError, match='holds no photos'):
-        find_photos(tmp_path)
-    for path in (tmp_path / 'gone.jpg', ''):
-        with pytest.raises(FileNotFoundError, match='no such file or folder'):
-            find_photos(path)
+        [read_image(image) for image in list_sources(source)]

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -146,3 +148,29 @@ def test_the_fingerprint_goes_by_content(inferencer, color_model):
 def test_comparing_sinks_needs_a_model_that_takes_them(inferencer):
     with pytest.raises(ValueError, match='colors.py cannot take attention sinks'):
         inferencer.compare_sinks(np.zeros((8, 8, 3), np.uint8), ('red',), [None])
+
+
+def test_a_video_gives_a_sample_per_frame(inferencer, patches, film):
+    path = film('a.mkv', [patches, patches, Image.new('RGB', patches.size), patches, patches])
+    samples = inferencer(path.parent, classes='red', frame_stride=2)
+    assert [(x.img_path, x.frame, x.seconds) for x in samples] == [
+        (str(path), index, index / 10) for index in (0, 2, 4)
+    ]
+    assert [x.pred_instances.bboxes.tolist() for x in samples] == [[RED], [], [RED]]
+    with pytest.raises(ValueError, match='frame stride .* got 0'):
+        inferencer(path, classes='red', frame_stride=0)
+
+
+def test_a_stream_checks_at_once_and_reads_on_demand(inferencer, patches):
+    with pytest.raises(ValueError, match='repeated'):
+        inferencer.stream([], ['red', 'Red'])
+    endless = inferencer.stream(itertools.repeat(patches), 'red')
+    assert next(endless).pred_instances.bboxes.tolist() == [RED]
+
+
+def test_supervision_reads_the_results(inferencer, patches):
+    supervision = pytest.importorskip('supervision')
+    samples = inferencer([patches, Image.new('RGB', (50, 50))], classes=['blue', 'red'])
+    found, nothing = map(supervision.Detections.from_mmdetection, samples)
+    assert (found.xyxy.tolist(), found.class_id.tolist()) == ([RED, BLUE], [1, 0])
+    assert found.confidence.tolist() == pytest.approx([0.9, 0.6]) and len(nothing) == 0

@@ -3,6 +3,7 @@ import errno
 import pytest
 
 from mmdet_ovext.formats import atomic_write, refuse_overwriting, replace_pictures, write_json
+from mmdet_ovext.formats.outputs import write_together
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(tmp_path):
@@ -43,3 +44,19 @@ def test_a_killed_run_removes_nothing_and_the_next_one_clears_up_after_it(tmp_pa
     (tmp_path / 'a.png').write_bytes(b'the same')  # put back by the user
     run('')
     assert pictures() == 'a'
+
+
+def test_files_written_together_all_stay_if_one_fails(tmp_path):
+    def full_disk():
+        yield 'new'
+        raise OSError(errno.ENOSPC, 'No space left on device')
+
+    first, second = tmp_path / '[a]', tmp_path / 'b'
+    (tmp_path / '.[a].0123abcd.part').touch()  # left by a kill
+    write_together({first: ['o', 'ld'], second: ['old']})
+    with pytest.raises(OSError, match='^[^:]*b: cannot be written: No space left on device$'):
+        write_together({first: ['new'], second: full_disk()})
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        '[a]': 'old',
+        'b': 'old',
+    }

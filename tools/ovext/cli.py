@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     args = _parser().parse_args(argv)
+    os.environ.setdefault('OPENCV_LOG_LEVEL', 'ERROR')  # its warning on a bad video misleads
     try:
         return args.run(args)
     except (ValueError, OSError) as error:

@@ -17,6 +17,7 @@ from torchvision.ops import box_convert, box_iou
 from mmdet_ovext.paths import resource_path
 
 PHOTOS = files('skimage.data')
+MINI = ['--model', 'ov-dquo-mini']
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def run_python(*args, cwd):
     return subprocess.run([sys.executable, *args], cwd=cwd, env=env, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize('command', [[], ['detect'], ['score']])
+@pytest.mark.parametrize('command', [[], ['detect'], ['calibrate'], ['score']])
 def test_help_imports_nothing_heavy(command, tmp_path):
     done = run_python('-X', 'importtime', '-m', 'ovext', *command, '--help', cwd=tmp_path)
     assert done.returncode == 0 and done.stdout.startswith('usage: ovext')
@@ -51,7 +52,7 @@ def test_detect_on_real_photos(tmp_path):
     (tmp_path / 'in' / 'broken.jpg').write_text('not a photo')
 
     classes = ['bus', 'Cat', 'motorbike']
-    done = run_python('-m', 'ovext', 'detect', 'in', '--classes', *classes, cwd=tmp_path)
+    done = run_python('-m', 'ovext', 'detect', 'in', '--classes', *classes, *MINI, cwd=tmp_path)
     assert done.stderr == 'skipped in/broken.jpg: not a photo in a format that can be read\n'
     assert done.returncode == 1
     assert done.stdout.startswith('in/chelsea.png: Cat ')
@@ -77,7 +78,7 @@ def test_detect_on_real_photos(tmp_path):
 
 
 def test_an_absent_class_alone_finds_nothing_and_succeeds(main, capsys):
-    arguments = ['--classes', 'bus', '--per-class', '--score-thr', '0.25', '--out', 'out']
+    arguments = ['--classes', 'bus', '--per-class', '--score-thr', '0.25', '--out', 'out', *MINI]
     assert main(['detect', str(PHOTOS / 'chelsea.png'), *arguments]) == 0
     assert 'chelsea.png: nothing' in capsys.readouterr().out
     dataset = json.loads(Path('out/detections.json').read_bytes())
@@ -94,9 +95,18 @@ def test_an_absent_class_alone_finds_nothing_and_succeeds(main, capsys):
         ('detect a.jpg --classes cat --model yolo', "unknown model 'yolo'"),
         ('detect a.jpg --classes cat --weights gone.pth', 'gone.pth: no such weights file'),
         ('detect a.jpg --classes cat --device gpu', "device 'gpu'"),
-        ('detect a.jpg --classes cat --sinks 8', 'no attention sinks'),
-        ('detect a.jpg --classes cat --sink-init mean', 'no attention sinks'),
-        ('detect a.jpg --classes cat --sink-discard pair', 'no attention sinks'),
+        ('detect a.jpg --classes cat --sinks 8 --model ov-dquo-mini', 'no attention sinks'),
+        ('detect a.jpg --classes cat --sink-init mean --model ov-dquo-mini', 'no attention sinks'),
+        (
+            'detect a.jpg --classes cat --sink-discard pair --model ov-dquo-mini',
+            'no attention sinks',
+        ),
+        ('detect a.jpg --classes cat a.jpg', "'a.jpg' is a file"),
+        ('detect a.jpg --classes mine.txt', 'as --classes-file'),
+        ('detect a.jpg --classes-file gone.txt', 'gone.txt: no such file'),
+        ('detect a.jpg --classes cat --frame-stride 0', 'frame stride'),
+        ('detect a.jpg --classes cat --calibration a.jpg', 'a.jpg: not valid JSON'),
+        ('calibrate a.jpg --classes cat --alarm-rate 5 --out c.json', '5% is 0.05'),
         ('score gone.json --ann a.jpg', 'a.jpg: not valid JSON'),
         ('score gone.json --ann a.jpg --json ./a.jpg', 'could overwrite this input'),
     ],
@@ -109,11 +119,39 @@ def test_a_mistake_is_one_line(main, capsys, arguments, message):
     assert os.listdir() == ['a.jpg']
 
 
+def test_weights_that_would_run_code_are_refused(main, capsys, code_pickle):
+    arguments = ['--classes', 'cat', '--weights', str(code_pickle), *MINI]
+    assert main(['detect', str(PHOTOS / 'chelsea.png'), *arguments]) == 2
+    assert 'code.pth' in capsys.readouterr().err
+
+
+def test_calibrate_on_dogs_and_then_find_only_the_bus(main, shared):
+    dataset = json.loads((shared / 'voc07' / 'val.json').read_bytes())
+    paths = {x['id']: str(shared / 'voc07' / 'images' / x['file_name']) for x in dataset['images']}
+
+    def holding(name):
+        [wanted] = [x['id'] for x in dataset['categories'] if x['name'] == name]
+        boxes = [box for box in dataset['annotations'] if box['category_id'] == wanted]
+        boxes.sort(key=lambda box: -box['area'])
+        return list(dict.fromkeys(paths[box['image_id']] for box in boxes))
+
+    dogs, bus = holding('dog'), holding('bus')[0]
+    Path('broken.jpg').touch()
+    Path('classes.txt').write_bytes(b'\xef\xbb\xbfbus\r\n')
+    options = ['--classes-file', 'classes.txt', *MINI, '--out']
+    rate = ['--alarm-rate', '0.25']  # which takes 11 photos
+    assert main(['calibrate', *dogs[:11], 'broken.jpg', *rate, *options, 'bus.json']) == 1
+    assert main(['detect', bus, *dogs[11:15], '--calibration', 'bus.json', *options, 'out']) == 0
+    found = json.loads(Path('out/detections.json').read_bytes())['annotations']
+    flagged = {box['image_id'] for box in found}
+    assert 1 in flagged and len(flagged) <= 2
+
+
 def test_bad_usage_is_one_line(main, capsys):
     with pytest.raises(SystemExit, match='2'):
         main(['detect', 'a.jpg'])
     [line] = capsys.readouterr().err.splitlines()
-    assert 'required: --classes' in line
+    assert '--classes --classes-file is required' in line
 
 
 def test_score(main, capsys):

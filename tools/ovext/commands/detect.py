@@ -1,49 +1,58 @@
-"""find the classes you name in photos"""
+"""find the classes you name in photos and videos"""
 
 import argparse
 
-from ..options import add_model_options, model_options
-
-SOME_UNREADABLE = 1  # an exit status
+from ..options import (
+    SOME_UNREADABLE,
+    add_class_options,
+    add_model_options,
+    class_options,
+    model_options,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = 'example: ovext detect photos/ --classes cat "traffic light" --out found/'
     add = parser.add_argument
-    add('inputs', nargs='+', metavar='INPUT', help='photos, or folders to search at any depth')
-    add(
-        '--classes',
-        nargs='+',
-        action='extend',
-        required=True,
-        metavar='NAME',
-        help='what to look for; quote a name of several words',
-    )
+    add('inputs', nargs='+', metavar='INPUT', help='photos, videos, or folders to search for them')
+    add_class_options(parser)
     add(
         '--out',
         default='outputs/detect',
         metavar='DIR',
-        help='receives detections.json and drawn/ (default: %(default)s)',
+        help='receives the results; a killed run continues there (default: %(default)s)',
     )
-    add(
+    threshold = parser.add_mutually_exclusive_group().add_argument
+    threshold(
         '--score-thr',
         type=float,
         metavar='T',
         help="keep boxes that score above T, from 0 to 1 (default: the model's own)",
     )
-    add('--per-class', action='store_true', help='ask for each class in a prompt of its own')
+    threshold('--calibration', metavar='FILE', help='take the threshold from `ovext calibrate`')
+    add(
+        '--frame-stride',
+        type=int,
+        default=1,
+        metavar='N',
+        help='examine every N-th frame of a video (default: %(default)s)',
+    )
+    add('--no-draw', action='store_true', help='write no pictures or videos')
     add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmdet_ovext.apis import detect_photos
+    options = {**class_options(args), **model_options(args)}
 
-    dataset = detect_photos(
+    from mmdet_ovext.apis.detect import run_detection
+
+    totals = run_detection(
         args.inputs,
-        args.classes,
-        args.out,
-        per_class=args.per_class,
+        out_dir=args.out,
         score_thr=args.score_thr,
-        **model_options(args),
+        calibration=args.calibration,
+        frame_stride=args.frame_stride,
+        draw=not args.no_draw,
+        **options,
     )
-    return SOME_UNREADABLE if dataset['info']['unreadable'] else 0
+    return SOME_UNREADABLE if totals.unreadable or totals.cut_short else 0

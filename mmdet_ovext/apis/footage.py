@@ -1,0 +1,117 @@
+"""Find photos and videos, and go through either as a row of frames."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tqdm import tqdm
+
+from . import images, video
+from .images import ImageSource, read_image
+from .video import Frame, count_frames, is_video, read_video
+
+SUFFIXES = (*images.SUFFIXES, *video.SUFFIXES)
+OUTPUT_MARKER = '.ovext-output'  # a file of this name marks a folder of our own drawn pictures
+
+
+def find_files(path: str | os.PathLike) -> list[Path]:
+    """Return the file itself, or the photos and videos in a folder at any depth, sorted by path.
+
+    Hidden entries, and subfolders that hold ``OUTPUT_MARKER``, are passed over. A subfolder that
+    cannot be listed is returned itself, so that it is reported as an unreadable file is.
+
+    Raises:
+        FileNotFoundError: If the path does not exist, or is a folder without such files.
+    """
+    if not os.path.exists(path):
+        raise FileNotFoundError(f'{path}: no such file or folder')
+    if not os.path.isdir(path):
+        return [Path(path)]
+    files = list(_walk(Path(path), visited=set()))
+    if not files:
+        raise FileNotFoundError(
+            f'{path}: the folder holds no photos or videos ({" ".join(SUFFIXES)})'
+        )
+    return files
+
+
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())  # links are followed, but never in a circle
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError:
+        yield folder
+        return
+    for entry in entries:
+        if entry.name.startswith('.'):
+            continue
+        if os.path.isdir(entry):
+            if entry.resolve() not in visited and not os.path.exists(entry / OUTPUT_MARKER):
+                yield from _walk(entry, visited)
+        elif entry.suffix.lower() in SUFFIXES:
+            yield entry
+
+
+def distinct_files(inputs: str | os.PathLike | Iterable[str | os.PathLike]) -> list[Path]:
+    """Return the files of one input or many, each once however often it is reached."""
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    found = (file for path in paths for file in find_files(path))
+    return list({os.path.realpath(file): file for file in found}.values())
+
+
+def list_sources(sources: ImageSource | Iterable[ImageSource]) -> Iterator[ImageSource]:
+    """Yield single images and videos from one source or many, with folders opened."""
+    if isinstance(sources, ImageSource) or not isinstance(sources, Iterable):
+        sources = [sources]
+    for source in sources:
+        if isinstance(source, str | os.PathLike):
+            yield from find_files(source)
+        else:
+            yield source
+
+
+def read_frames(source: ImageSource, stride: int = 1, gap: float = 0) -> Iterator[Frame]:
+    """Yield an image as one frame, or a video's frames as ``read_video`` does."""
+    if isinstance(source, str | os.PathLike) and is_video(source):
+        yield from read_video(source, stride, gap)
+    else:
+        yield Frame(read_image(source))
+
+
+class Footage:
+    """The frames of one file, as far as they can be read.
+
+    Attributes:
+        error: Once they have been gone through: why the file, or its end, was unreadable, or None.
+    """
+
+    def __init__(self, path: Path, stride: int = 1, gap: float = 0) -> None:
+        self.error: str | None = None
+        self._frames = read_frames(path, stride, gap)
+
+    def __iter__(self) -> 'Footage':
+        return self
+
+    def __next__(self) -> Frame:
+        try:
+            return next(self._frames)
+        except ValueError as error:
+            self.error = str(error)
+            raise StopIteration from None
+
+
+def check_stride(stride: int) -> None:
+    """Refuse a frame stride that is no positive whole number."""
+    if not isinstance(stride, int) or stride < 1:
+        raise ValueError(f'the frame stride must be a whole number, 1 or more, got {stride!r}')
+
+
+def progress_bar(sources: Iterable[ImageSource], stride: int = 1, gap: float = 0) -> tqdm:
+    """Start a bar over the frames of the sources, with the time left, if stderr is a terminal."""
+    bar = tqdm(unit='image', leave=False, disable=None, delay=1)
+    if not bar.disable:
+        bar.total = sum(
+            count_frames(path, stride, gap) if isinstance(path, Path) and is_video(path) else 1
+            for path in sources
+        )
+    return bar

@@ -1,0 +1,53 @@
+import io
+import sys
+from pathlib import Path
+
+import pytest
+
+from mmdet_ovext.apis.footage import OUTPUT_MARKER, Footage, find_files, progress_bar
+
+
+def test_folders_are_searched_in_order_without_hidden_files_or_our_own_output(tmp_path):
+    photos = ['a.JPG', 'b/a.jpg', 'b/c/d.webp', 'b/clip.MOV', 'z.png']
+    others = ['notes.txt', '._a.JPG', '.thumbnails/a.jpg', 'old/1.jpg', f'old/{OUTPUT_MARKER}']
+    for name in photos[::-1] + others:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / 'b' / 'loop').symlink_to(tmp_path)
+    assert find_files(tmp_path) == [tmp_path / name for name in photos]
+
+
+def test_missing_and_empty_inputs(tmp_path):
+    with pytest.raises(FileNotFoundError, match='holds no photos'):
+        find_files(tmp_path)
+    for path in (tmp_path / 'gone.jpg', ''):
+        with pytest.raises(FileNotFoundError, match='no such file or folder'):
+            find_files(path)
+
+
+def test_a_locked_subfolder_is_named_and_costs_only_itself(tmp_path, monkeypatch):
+    def iterdir(folder, original=Path.iterdir):
+        if folder.name == 'lost+found':
+            raise PermissionError
+        return original(folder)
+
+    (tmp_path / 'lost+found').mkdir()
+    (tmp_path / 'z.jpg').touch()
+    monkeypatch.setattr(Path, 'iterdir', iterdir)
+    locked, photo = find_files(tmp_path)
+    assert photo.name == 'z.jpg'
+    footage = Footage(locked)
+    assert list(footage) == [] and footage.error.startswith(str(tmp_path / 'lost+found'))
+
+
+def test_a_terminal_gets_a_bar_that_knows_the_number_of_frames(film, patches, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    sources = [film('a.mp4', [patches] * 10), Path('photo.jpg'), patches]
+    monkeypatch.setattr(sys, 'stderr', Terminal())
+    with progress_bar(sources, stride=3) as bar:
+        assert bar.total == 4 + 2
+        line = bar.format_meter(**dict(bar.format_dict, n=2, elapsed=10, rate=None))
+    assert '2/6 [00:10<00:20' in line
