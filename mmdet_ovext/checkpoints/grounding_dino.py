@@ -73,7 +73,7 @@ _DECODER_LAYER = {
     r'encoder_attn_layer_norm\.': 'norms.2.',
     r'final_layer_norm\.': 'norms.3.',
 }
-_SWIN = r'model\.backbone\.conv_encoder\.model\.(?:swin\.)?'  # transformers 5 adds a level
+_SWIN = r'model\.backbone\.conv_encoder\.model\.'
 _ENCODER = r'model\.encoder\.layers\.(\d+)\.'
 _LAYERS = (  # the layer's pattern, its replacement, and the table for the rest of the key
     (_SWIN + r'encoder\.layers\.(\d+\.blocks\.\d+)\.', r'backbone.stages.\1.', _SWIN_BLOCK),
@@ -102,7 +102,7 @@ _OTHERS = {
         for k in range(3)
     },
 }
-_UNUSED = _SWIN + r'layernorm\.'  # transformers 5 saves a final norm that it never runs
+_UNUSED = _SWIN + r'swin\.layernorm\.'  # transformers 5 saves a final norm that it never runs
 
 
 def from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -131,6 +131,8 @@ def from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
         name = _rename_in_layer(name) or rename(name, _OTHERS) or rename(name, neck) or key
         if re.match(r'backbone\.stages\.\d+\.downsample\.', name):
             value = _channel_major(value, key)
+        elif name.startswith('bbox_head.cls_branches.'):
+            value = value.flatten()  # a scalar in transformers
         if name in converted and not torch.equal(converted[name], value):
             raise ValueError(f'{key} is stored under two names, with different values')
         converted[name] = value
