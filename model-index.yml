@@ -1,6 +1,6 @@
 # The models that `ovext` and OVInferencer know by name, in OpenMMLab's model-index format.
 # Config and Weights are relative to this file, unless Weights is a URL or on the hub.
-# docs/ov-dquo.md has the recipe and the measured scores of ov-dquo-mini.
+# docs/models.md says where each one's weights come from, and which have run on them.
 # Score Threshold is the default for --score-thr: boxes must score above it.
 Models:
   - Name: ov-dquo-mini
@@ -9,6 +9,13 @@ Models:
     Metadata:
       Score Threshold: 0.3
       Training Data: PASCAL VOC 2007 train, 15 base classes and model-labelled unknown boxes
+
+  - Name: gdino-mini
+    Config: configs/sinks/gdino-mini_sinks_bgfp-voc.py
+    Weights: weights/gdino-mini.safetensors
+    Metadata:
+      Score Threshold: 0.2
+      Training Data: PASCAL VOC 2007 train, 15 base classes
 
   - Name: glip-t
     Config: configs/sinks/glip-t_sinks_bgfp.py
