@@ -52,7 +52,7 @@ def draw_data_set(root, with_novel_boxes, names, novel, files, pseudo_file='pseu
     if names is LVIS_NAMES:
         for image in images:
             image['coco_url'] = f'http://example.org/train2017/{image.pop("file_name")}'
-            image.update(neg_category_ids=[], not_exhaustive_category_ids=[])
+            image.update(neg_category_ids=[50], not_exhaustive_category_ids=[])
         for category in categories:
             category['frequency'] = 'r' if category['name'] in novel else 'c'
 
@@ -87,7 +87,7 @@ def drawn(tmp_path_factory):
         OVEXT_LVIS=(
             LVIS_NAMES,
             LVIS_NAMES[::4],
-            ['annotations/lvis_v1_train', 'annotations/lvis_v1_val'],
+            [f'annotations/lvis_v1_{p}' for p in ('train', 'val', 'minival_inserted_image_name')],
             'annotations/OW_LVIS_R3',
         ),
         OVEXT_VOC=(VOCDataset.METAINFO['classes'], novel_classes('ov-voc'), ['train', 'val']),

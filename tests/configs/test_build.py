@@ -9,8 +9,10 @@ import torch
 from mmdet.registry import DATASETS, HOOKS, METRICS, MODELS
 from mmengine.optim import build_optim_wrapper
 from mmengine.runner import Runner
+from transformers import BertConfig, BertModel
 
-PATTERN = '(?!_base_)'
+# The comparison models take their architecture from the hub, and have tests of their own.
+PATTERN = '(?!_base_|sinks/(owlv2|omdet))'
 
 
 @pytest.fixture(scope='module')
@@ -24,6 +26,8 @@ def build_model(tmp_path_factory):
     def build(cfg):
         if 'language_model' in cfg:
             cfg.language_model.name = str(bert)
+        if 'lang_model_name' in cfg.get('bbox_head', {}):
+            cfg.bbox_head.lang_model_name = str(bert)
         if 'model_name' in cfg.backbone:
             cfg.backbone.pretrained = 'random'
             cfg.backbone.pop('pin_clip', None)  # a hash of the weights
@@ -32,6 +36,7 @@ def build_model(tmp_path_factory):
             with torch.device('meta'), pytest.MonkeyPatch.context() as patch:
                 # Swin and EVA read their rates of stochastic depth from one.
                 patch.setattr(torch, 'linspace', partial(torch.linspace, device='cpu'))
+                patch.setattr(BertModel, 'from_pretrained', lambda _: BertModel(BertConfig()))
                 models[key] = MODELS.build(cfg)
         return models[key]
 

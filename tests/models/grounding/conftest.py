@@ -27,7 +27,7 @@ def seed_weights(model):
     generator = torch.Generator().manual_seed(0)
     for name, parameter in sorted(model.named_parameters()):
         noise = torch.randn(parameter.shape, generator=generator)
-        if 'gamma_' in name:
+        if 'gamma_' in name or name.endswith('_param'):  # the second is transformers' name
             value = 0.5 + 0.1 * noise
         elif 'word_embeddings' in name:  # a mean of 0 would pass for an empty sink
             value = 0.5 * noise + 0.5 * noise[0]
@@ -133,36 +133,46 @@ def grounding():
 
 
 @pytest.fixture(scope='session')
-def small_config(tmp_path_factory):
-    """The shipped config with a shrunken model. mmdet fixes the transformer's width at 256."""
-    bert = save_bert(
+def small_bert(tmp_path_factory):
+    return save_bert(
         tmp_path_factory.mktemp('bert'),
         hidden_size=32,
         num_hidden_layers=2,
         num_attention_heads=2,
         intermediate_size=32,
     )
-    narrow = dict(ffn_cfg=dict(feedforward_channels=32))
-    config = Config.fromfile(CONFIG)
-    config.merge_from_dict(
-        dict(
-            model=dict(
-                num_queries=20,
-                language_model=dict(name=bert),
-                backbone=dict(embed_dims=8, depths=[1, 2, 1, 1], num_heads=[1, 1, 2, 2]),
-                neck=dict(in_channels=[16, 32, 64]),
-                encoder=dict(
-                    num_layers=2,
-                    layer_cfg=narrow,
-                    text_layer_cfg=narrow,
-                    fusion_layer_cfg=dict(embed_dim=64),
-                ),
-                decoder=dict(num_layers=2, layer_cfg=narrow),
-                test_cfg=dict(max_per_img=20),
-            )
+
+
+@pytest.fixture(scope='session')
+def shrink(small_bert):
+    """Read a Grounding DINO config with a shrunken model. mmdet fixes its width at 256."""
+
+    def shrink(file):
+        config = Config.fromfile(file)
+        narrow = dict(ffn_cfg=dict(feedforward_channels=32))
+        model = dict(
+            num_queries=20,
+            language_model=dict(name=small_bert),
+            backbone=dict(embed_dims=8, depths=[1, 2, 1, 1], num_heads=[1, 1, 2, 2]),
+            neck=dict(in_channels=[8 * 2**stage for stage in config.model.backbone.out_indices]),
+            encoder=dict(
+                num_layers=2,
+                layer_cfg=narrow,
+                text_layer_cfg=narrow,
+                fusion_layer_cfg=dict(embed_dim=64),
+            ),
+            decoder=dict(num_layers=2, layer_cfg=narrow),
+            test_cfg=dict(max_per_img=20),
         )
-    )
-    return config
+        config.merge_from_dict(dict(model=model))
+        return config
+
+    return shrink
+
+
+@pytest.fixture(scope='session')
+def small_config(shrink):
+    return shrink(CONFIG)
 
 
 @pytest.fixture(scope='session')
