@@ -8,6 +8,7 @@ corners are then at fixed distances from its top-left one, none needs a bounds c
 weighted sum is one ``embedding_bag``, which never materialises the samples.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial, reduce
 from itertools import accumulate
@@ -32,7 +33,8 @@ def deformable_attention(
 ) -> Tensor:
     """Sum bilinear samples of ``value``, which is zero outside its maps.
 
-    Half-precision inputs are sampled in fp32, under autocast too.
+    Half-precision inputs are sampled in fp32, under autocast too. With ``OVEXT_TRITON=1`` in the
+    environment, a Triton kernel does the work on a GPU.
 
     Args:
         value: (B, S, H, C), the levels' maps flattened one after another.
@@ -55,11 +57,23 @@ def sampler(value: Tensor, sizes: Sizes, points: int) -> Callable[[Tensor, Tenso
     if sum(h * w for h, w in sizes) != value.size(1):
         raise ValueError(f'levels of sizes {list(sizes)} do not make {value.size(1)} tokens')
     given, dtype = value.dtype, torch.promote_types(value.dtype, torch.float32)
-    layout = _Table(value, sizes, points)
-    # Without a gradient, nothing but the table needs to outlive this call.
-    source = value if value.requires_grad else None
-    sample = partial(_Sample.apply, source, layout, layout.pad(value.detach(), dtype))
+    if _wants_triton(value):
+        from .deformable_triton import TritonSample  # Triton is optional
+
+        firsts = accumulate((h * w for h, w in sizes), initial=0)
+        levels = tuple((h, w, first) for (h, w), first in zip(sizes, firsts, strict=False))
+        sample = partial(TritonSample.apply, value, constant(levels, value.device))
+    else:
+        layout = _Table(value, sizes, points)
+        # Without a gradient, nothing but the table needs to outlive this call.
+        source = value if value.requires_grad else None
+        sample = partial(_Sample.apply, source, layout, layout.pad(value.detach(), dtype))
     return lambda locations, weights: sample(locations.to(dtype), weights.to(dtype)).to(given)
+
+
+def _wants_triton(value: Tensor) -> bool:
+    can_run = value.is_cuda or os.environ.get('TRITON_INTERPRET') == '1'
+    return can_run and os.environ.get('OVEXT_TRITON') == '1'
 
 
 @lru_cache(maxsize=64)
