@@ -15,9 +15,10 @@ from ...ops import use_fast_layers
 from ..hub import downloaded_folder
 from .fusion import attention_shares
 from .glip_head import Shapes, read_out, run_tower
-from .glip_text import CaptionBert, Captions, encode_captions, sink_words
+from .glip_text import Captions, encode_captions, sink_words
 from .sink_detector import NameIds, SinkDetector
 from .sinks import Sinks
+from .text_encoder import UnloadedBert
 
 # Vision tokens of all the prompts in a batch. A device takes 13 prompts at 800 x 1333.
 CPU_BATCH_TOKENS, DEVICE_BATCH_TOKENS = 2**12, 300_000
@@ -43,7 +44,7 @@ class SinkGLIP(SinkDetector, GLIP):
     """mmdet's ``GLIP`` for class lists, honouring ``SinkPromptTransform``.
 
     Arguments, state-dict keys and losses are the parent's, so a config needs only this ``type``.
-    mmdet's ``BertModel`` is built as a :class:`CaptionBert`.
+    mmdet's ``BertModel`` is built as an :class:`UnloadedBert`.
     """
 
     #: A constant that older releases of transformers saved with BERT.
@@ -52,9 +53,14 @@ class SinkGLIP(SinkDetector, GLIP):
     def __init__(
         self, backbone: dict, neck: dict, bbox_head: dict, language_model: dict, **kwargs: Any
     ) -> None:
+        if language_model.get('use_sub_sentence_represent'):
+            raise ValueError(
+                "model.language_model.use_sub_sentence_represent is Grounding DINO's: GLIP's "
+                'tokens attend to the whole prompt'
+            )
         name = bbox_head.get('lang_model_name', 'bert-base-uncased')
         bbox_head = dict(bbox_head, lang_model_name=downloaded_folder(name, 'config.json') or name)
-        language_model = {**language_model, 'type': CaptionBert}
+        language_model = {**language_model, 'type': UnloadedBert}
         super().__init__(backbone, neck, bbox_head, language_model, **kwargs)
         use_fast_layers(self)
 

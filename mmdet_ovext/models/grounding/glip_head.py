@@ -18,6 +18,7 @@ from .glip_text import Captions
 Shapes = Sequence[Sequence[int]]  # the height and width of each scale
 
 
+@torch.no_grad()
 def run_tower(
     head: VLFusionModule,
     vision: Tensor,
@@ -32,7 +33,7 @@ def run_tower(
     """
     if not head.early_fuse:
         for block in head.dyhead_tower:
-            vision = dynamic_conv(block, vision, shapes)
+            vision = _dynamic_conv(block, vision, shapes)
         return vision.expand(len(captions.mask), -1, -1), captions.embedded
     text, log_copies = captions.hidden, captions.mask.log()
     for index in range(head.num_dyhead_blocks)[:num_blocks]:
@@ -40,17 +41,13 @@ def run_tower(
         vision, text = fuse(fusion.b_attn, vision, text, log_copies)
         language = dict(hidden=text, masks=captions.mask)  # new each time: the layer overwrites it
         text = text_layer(dict(visual=None, lang=language))['lang']['hidden']
-        vision = dynamic_conv(block, vision, shapes)
+        vision = _dynamic_conv(block, vision, shapes)
     return vision, text
 
 
-def dynamic_conv(block: DyConv, vision: Tensor, shapes: Shapes) -> Tensor:
+def _dynamic_conv(block: DyConv, vision: Tensor, shapes: Shapes) -> Tensor:
     """Compute what ``block`` does: mix each scale of (P, N, D) features with its neighbours."""
-    parts = vision.split([height * width for height, width in shapes], dim=1)
-    levels = [
-        part.unflatten(1, tuple(shape)).permute(0, 3, 1, 2)
-        for part, shape in zip(parts, shapes, strict=True)
-    ]
+    levels = _levels(vision, shapes)
     fields = [block.offset(level).float().contiguous() for level in levels]
     offsets, masks = [x[:, :18] for x in fields], [x[:, 18:].sigmoid() for x in fields]
 
@@ -65,16 +62,35 @@ def dynamic_conv(block: DyConv, vision: Tensor, shapes: Shapes) -> Tensor:
         branch.append(x)
     for branch, x in zip(branches[finer], convolve(0, coarser, finer), strict=True):
         branch.append(F.interpolate(x, branch[0].shape[2:], mode='bilinear', align_corners=True))
-    return torch.cat([_merge(block, branch).flatten(2).mT for branch in branches], dim=1)
+    output = vision.new_empty(vision.shape)
+    for branch, level in zip(branches, _levels(output, shapes), strict=True):
+        _merge(block, branch, level)
+    return output
 
 
-def _merge(block: DyConv, branches: list[Tensor]) -> Tensor:
-    """Apply the scale attention and the dynamic ReLU to one scale's (P, D, height, width) maps."""
+def _levels(vision: Tensor, shapes: Shapes) -> list[Tensor]:
+    """Return a (P, D, height, width) view of each scale."""
+    parts = vision.split([height * width for height, width in shapes], dim=1)
+    return [
+        part.unflatten(1, tuple(shape)).permute(0, 3, 1, 2)
+        for part, shape in zip(parts, shapes, strict=True)
+    ]
+
+
+def _merge(block: DyConv, branches: list[Tensor], output: Tensor) -> None:
+    """Apply the scale attention and the dynamic ReLU to one scale's branches, using them up.
+
+    A new map of the finest scale costs more than the arithmetic on it, so none is made.
+    """
     gates = [block.h_sigmoid(block.attnconv(x)) / len(branches) for x in branches]
-    merged = branches[0] * gates[0]
+    merged = branches[0].mul_(gates[0])
     for branch, gate in zip(branches[1:], gates[1:], strict=True):
         merged.addcmul_(branch, gate)
-    return block.relu(merged)
+    # The larger of two lines per channel, whose terms vary around those of a plain ReLU.
+    terms = block.relu.fc(merged.mean((2, 3))).float() - 0.5
+    slope, shift, other_slope, other_shift = terms[..., None, None].chunk(4, dim=1)
+    other = torch.mul(merged, 2 * other_slope, out=branches[1]).add_(other_shift)
+    torch.maximum(merged.mul_(2 * slope + 1).add_(shift), other, out=output)
 
 
 def read_out(

@@ -6,38 +6,15 @@ features and are all kept, and they change the features of the names.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .sinks import Sinks
-from .text_encoder import BlockBert
+from .text_encoder import UnloadedBert
 
 _DELIMITER, _SINK_DOT = -1, -2  # in the place of a label
-
-
-class CaptionBert(BlockBert):
-    """A ``BlockBert`` with the arguments and defaults that GLIP's configs rely on."""
-
-    def __init__(
-        self,
-        name: str = 'bert-base-uncased',
-        pad_to_max: bool = True,
-        num_layers_of_embedded: int = 1,
-        use_sub_sentence_represent: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        if use_sub_sentence_represent:
-            raise ValueError(
-                'model.language_model must have use_sub_sentence_represent=False, as in '
-                "mmdet's GLIP configs"
-            )
-        super().__init__(name, [], pad_to_max=False, use_sub_sentence_represent=True, **kwargs)
-        self.pad_to_max = pad_to_max  # only training pads
-        self.use_sub_sentence_represent = False
-        self.language_backbone.body.num_layers_of_embedded = num_layers_of_embedded
 
 
 @dataclass(frozen=True)
@@ -63,16 +40,15 @@ class Captions:
         return torch.cat([self.label_tokens()[:, : self.num_classes], others], dim=1)
 
 
-def sink_words(language_model: CaptionBert, sinks: Sinks) -> Tensor:
+def sink_words(language_model: UnloadedBert, sinks: Sinks) -> Tensor:
     """Return each sink's (S, 1 + L, E) word vectors, with the dot that comes before it."""
-    table, tokenizer = language_model.table, language_model.tokenizer
-    words = sinks.vectors(table, tokenizer).repeat(sinks.copies, 1, 1)
-    dot = table[tokenizer.convert_tokens_to_ids('.')]
+    words = language_model.sink_vectors(sinks).repeat(sinks.copies, 1, 1)
+    dot = language_model.table[language_model.tokenizer.convert_tokens_to_ids('.')]
     return torch.cat([dot.expand(len(words), 1, -1), words], dim=1)
 
 
 def encode_captions(
-    language_model: CaptionBert, prompts: Sequence[Sequence[list[int]]], sinks: Tensor
+    language_model: UnloadedBert, prompts: Sequence[Sequence[list[int]]], sinks: Tensor
 ) -> Captions:
     """Encode prompts, each a list of names' token ids, with :func:`sink_words` after the names.
 

@@ -1,4 +1,4 @@
-"""BERT for prompts in which each name is a block that sees only itself."""
+"""BERT without the download of weights that a detector's checkpoint replaces."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -22,10 +22,9 @@ class _UnloadedEncoder(BertEncoder):
         nn.Module.__init__(self)  # the parent's constructor would download the weights
         self.model = transformers.BertModel(config, add_pooling_layer=add_pooling_layer)
         self.language_dim = config.hidden_size
-        self.num_layers_of_embedded = 1
 
 
-class BlockBert(BertModel):
+class UnloadedBert(BertModel):
     """mmdet's ``BertModel``, built from BERT's vocabulary and config alone.
 
     Arguments, state-dict keys and ``forward`` are the parent's. A detector's checkpoint holds all
@@ -34,8 +33,8 @@ class BlockBert(BertModel):
 
     def __init__(
         self,
-        name: str,
-        special_tokens_list: list[str],
+        name: str = 'bert-base-uncased',
+        special_tokens_list: Sequence[str] = (),
         max_tokens: int = 256,
         pad_to_max: bool = True,
         use_sub_sentence_represent: bool = False,
@@ -43,11 +42,6 @@ class BlockBert(BertModel):
         num_layers_of_embedded: int = 1,
         use_checkpoint: bool = False,
     ) -> None:
-        if pad_to_max or not use_sub_sentence_represent or num_layers_of_embedded != 1:
-            raise ValueError(
-                'model.language_model must have pad_to_max=False, use_sub_sentence_represent=True '
-                "and num_layers_of_embedded=1, as in mmdet's Grounding DINO configs"
-            )
         BaseModel.__init__(self)  # the parent's constructor would download the weights
         self.name = name
         self.max_tokens = max_tokens
@@ -55,10 +49,11 @@ class BlockBert(BertModel):
         self.use_sub_sentence_represent = use_sub_sentence_represent
         source = downloaded_folder(name, *BERT_FILES) or name
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
-        self.special_tokens = self.tokenizer.convert_tokens_to_ids(special_tokens_list)
+        self.special_tokens = self.tokenizer.convert_tokens_to_ids(list(special_tokens_list))
         config = transformers.BertConfig.from_pretrained(source)
         config.gradient_checkpointing = use_checkpoint
         body = self._build_encoder(config, add_pooling_layer)
+        body.num_layers_of_embedded = num_layers_of_embedded
         self.language_backbone: Any = nn.Sequential(OrderedDict(body=body))
 
     def _build_encoder(self, config: transformers.BertConfig, add_pooling_layer: bool) -> Any:
@@ -82,6 +77,19 @@ class BlockBert(BertModel):
 
     def sink_vectors(self, sinks: Sinks) -> Tensor:
         return sinks.vectors(self.table, self.tokenizer)
+
+
+class BlockBert(UnloadedBert):
+    """BERT for Grounding DINO's prompts, in which each name is a block that sees only itself."""
+
+    def __init__(self, name: str, special_tokens_list: list[str], **kwargs: Any) -> None:
+        super().__init__(name, special_tokens_list, **kwargs)
+        layers = self.language_backbone.body.num_layers_of_embedded
+        if self.pad_to_max or not self.use_sub_sentence_represent or layers != 1:
+            raise ValueError(
+                'model.language_model must have pad_to_max=False, use_sub_sentence_represent=True '
+                "and num_layers_of_embedded=1, as in mmdet's Grounding DINO configs"
+            )
 
     def encode_blocks(self, blocks: Sequence[Tensor]) -> list[Tensor]:
         """Encode (L, E) runs of word vectors, each on its own and from position 0.

@@ -197,6 +197,12 @@ def test_without_early_fusion_equals_mmdet_and_refuses_sinks(grounding, config):
         ours.attention_maps(*prepared(grounding, ours, NAMES))
 
 
+def test_grounding_dinos_text_settings_are_refused(config):
+    language_model = dict(config.language_model, use_sub_sentence_represent=True)
+    with pytest.raises(ValueError, match='use_sub_sentence_represent'):
+        MODELS.build(dict(config, language_model=language_model))
+
+
 def test_batch_equals_single_runs(grounding, ours):
     images = [skimage.data.chelsea(), skimage.data.chelsea(), skimage.data.astronaut()]
     texts = [('cat',), ('traffic light', 'dog'), ('person',)]
