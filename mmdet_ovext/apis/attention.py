@@ -1,6 +1,6 @@
 """Where a photo's places look in a fusion layer, with and without attention sinks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from PIL import Image
 
 from ..formats import FilePath, atomic_write, refuse_overwriting
 from ..models.grounding.sink_detector import SinkDetector
-from ..prompts import class_names
+from ..prompts import Classes, class_names
 from ..visualization.attention import Maps, draw_attention
 from .images import ImageSource, read_image
 from .inferencer import OVInferencer
@@ -21,7 +21,7 @@ FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG', '.webp': 'WEBP'}
 def attention_picture(
     inferencer: OVInferencer,
     image: ImageSource,
-    classes: str | Iterable[str],
+    classes: Classes,
     *,
     layer: int = 0,
     per_class: bool = False,
@@ -70,7 +70,7 @@ def attention_picture(
 
 def save_attention(
     photo: FilePath,
-    classes: str | Iterable[str],
+    classes: Classes,
     out: FilePath,
     *,
     layer: int = 0,
@@ -88,7 +88,7 @@ def save_attention(
         picture.save(file, FORMATS[suffix], quality=90)
 
 
-def _few_names(classes: str | Iterable[str]) -> tuple[str, ...]:
+def _few_names(classes: Classes) -> tuple[str, ...]:
     if len(names := class_names(classes)) > MAX_CLASSES:
         raise ValueError(f'{len(names)} classes were given; a picture holds {MAX_CLASSES}')
     return names

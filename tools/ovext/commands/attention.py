@@ -2,22 +2,14 @@
 
 import argparse
 
-from ..options import add_model_options, model_options
+from ..options import add_class_options, add_model_options, class_options, model_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = 'example: ovext attention dog.jpg --classes dog tractor --per-class'
     add = parser.add_argument
     add('photo', metavar='PHOTO')
-    add(
-        '--classes',
-        nargs='+',
-        action='extend',
-        required=True,
-        metavar='NAME',
-        help='each gets a row of maps; quote a name of several words',
-    )
-    add('--per-class', action='store_true', help='ask for each class in a prompt of its own')
+    add_class_options(parser)
     add(
         '--layer', type=int, default=0, metavar='N', help='the fusion layer (default: 0, the first)'
     )
@@ -33,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from mmdet_ovext.apis.attention import save_attention
 
-    options = dict(layer=args.layer, per_class=args.per_class, **model_options(args))
-    save_attention(args.photo, args.classes, args.out, **options)
+    options = dict(layer=args.layer, **class_options(args), **model_options(args))
+    save_attention(args.photo, out=args.out, **options)
     print(f'wrote {args.out}')
     return 0

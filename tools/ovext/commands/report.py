@@ -3,7 +3,8 @@
 import argparse
 import sys
 
-from ..data_options import SOME_UNUSABLE, add_data_options, probe_source
+from ..data_options import add_data_options, probe_source
+from ..options import SOME_UNREADABLE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,4 +27,4 @@ def run(args: argparse.Namespace) -> int:
     for problem in problems:
         print(f'not in the gallery: {problem}', file=sys.stderr)
     print(f'wrote {args.out}')
-    return SOME_UNUSABLE if problems else 0
+    return SOME_UNREADABLE if problems else 0
