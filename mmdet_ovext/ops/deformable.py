@@ -57,7 +57,7 @@ def sampler(value: Tensor, sizes: Sizes, points: int) -> Callable[[Tensor, Tenso
     if sum(h * w for h, w in sizes) != value.size(1):
         raise ValueError(f'levels of sizes {list(sizes)} do not make {value.size(1)} tokens')
     given, dtype = value.dtype, torch.promote_types(value.dtype, torch.float32)
-    if _wants_triton(value):
+    if wants_triton(value):
         from .deformable_triton import TritonSample  # Triton is optional
 
         firsts = accumulate((h * w for h, w in sizes), initial=0)
@@ -71,7 +71,8 @@ def sampler(value: Tensor, sizes: Sizes, points: int) -> Callable[[Tensor, Tenso
     return lambda locations, weights: sample(locations.to(dtype), weights.to(dtype)).to(given)
 
 
-def _wants_triton(value: Tensor) -> bool:
+def wants_triton(value: Tensor) -> bool:
+    """Say whether the Triton kernel would sample this tensor."""
     can_run = value.is_cuda or os.environ.get('TRITON_INTERPRET') == '1'
     return can_run and os.environ.get('OVEXT_TRITON') == '1'
 
