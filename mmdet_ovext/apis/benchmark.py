@@ -1,5 +1,6 @@
 """The paper's tables for a list of models, with and without attention sinks."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -21,9 +22,9 @@ from ..formats import (
     ProbeSource,
     atomic_write,
     refuse_overwriting,
-    write_json,
 )
 from ..formats.journal import Journal
+from ..formats.outputs import write_together
 from ..visualization.curves import benchmark_plots
 from .inferencer import OVInferencer
 from .model_index import resolve_model
@@ -117,9 +118,10 @@ def _name_models(models: Sequence[Model], results: Mapping[str, FilePath]) -> di
         name if brief.count(name) == 1 else f'{model} ({weights})' if weights else str(model)
         for name, (model, weights) in zip(brief, pairs, strict=True)
     ]
-    for name, count in Counter(map(_journal_path, [*names, *results])).items():
-        if count > 1:
-            raise ValueError(f'{count} rows would be named {Path(name).stem}: give each once')
+    places = Counter(map(_journal_path, [*names, *results]))
+    for name in (*names, *results):
+        if (count := places[_journal_path(name)]) > 1:
+            raise ValueError(f'{count} rows would be named {name!r}, or nearly so: give each once')
     return dict(zip(names, pairs, strict=True))
 
 
@@ -139,8 +141,7 @@ def _check_paths(
     if models:
         photos = (data.photo(probe.image_id) for probe in data.probes)
         inputs += [photo for photo in photos if photo.name in OUTPUTS]
-    for output in (*OUTPUTS, *map(_journal_path, models)):
-        refuse_overwriting(inputs, folder / output)
+    refuse_overwriting(inputs, *(folder / name for name in (*OUTPUTS, *map(_journal_path, models))))
 
 
 def _score_rows(rows: list[dict], folder: Path, data: ProbeSet, resamples: int) -> list[dict]:
@@ -168,12 +169,16 @@ def _score_rows(rows: list[dict], folder: Path, data: ProbeSet, resamples: int) 
 
 
 def _write_outputs(summary: dict, folder: Path) -> None:
-    contents = {
-        'table.md': markdown_tables(summary).encode(errors='replace'),
-        'table.csv': csv_table(summary).encode('utf-8-sig', errors='replace'),
-        **benchmark_plots(summary['rows']),
-    }
-    for name, content in contents.items():
+    for name, png in benchmark_plots(summary['rows']).items():
         with atomic_write(folder / name) as file:
-            file.write(content)
-    write_json(folder / SUMMARY, summary)
+            file.write(png)
+    write_together(
+        {
+            folder / SUMMARY: [json.dumps(summary), '\n'],
+            folder / 'table.md': [markdown_tables(summary)],
+            folder / 'table.csv': [
+                '\ufeff',
+                csv_table(summary),
+            ],  # Excel needs the mark for accents
+        }
+    )

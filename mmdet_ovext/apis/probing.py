@@ -7,7 +7,6 @@ and the index of the prompt. A hash of the photo comes last, and marks the image
 import hashlib
 import json
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from ..formats import Answer, ImageId, ProbeSet, split_answers
 from ..formats.journal import Journal
 from .images import read_image
 from .inferencer import OVInferencer
+from .summary import say
 
 Variant = dict | None  # the settings of a SinkPromptTransform, or None for no sinks
 
@@ -40,7 +40,7 @@ def sink_variants(
     inferencer: OVInferencer, counts: Sequence[int], inits: Sequence[str], discards: Sequence[str]
 ) -> list[Variant]:
     """List no sinks, then every combination. An empty choice stands for the model's own."""
-    default = SinkPromptTransform().settings
+    default: dict = SinkPromptTransform().settings
     own = inferencer.settings['sinks'] or default
     variants: list[Variant] = [None]
     for count in counts or [own['num_sinks'] or default['num_sinks']]:
@@ -80,7 +80,7 @@ def answer_probes(
 
     def skip(image_id: ImageId, problem: str) -> None:
         unusable[image_id] = problem
-        tqdm.write(f'skipped {problem}', file=sys.stderr)
+        say(f'skipped {problem}', error=True)
 
     pending = []
     for probe in tqdm(data.probes, 'checking', unit='photo', leave=False, disable=None):

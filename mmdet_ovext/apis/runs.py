@@ -37,6 +37,8 @@ def load_runs(path: FilePath, source: ProbeSource | None = None) -> Iterator[Run
             :func:`read_run` reads.
         source: The data of such a file. A folder knows its own.
     """
+    if not Path(path).exists():
+        raise FileNotFoundError(f'{path}: no such file or folder')
     if not Path(path).is_dir():
         if source is None:
             raise ValueError(f'{path}: a results file needs its annotations (--ann)')

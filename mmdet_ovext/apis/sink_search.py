@@ -1,5 +1,6 @@
 """Choose a model's attention sinks on a few labelled images (sections 5 and 6 of the paper)."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,8 +22,9 @@ from ..evaluation.bootstrap import (
 )
 from ..evaluation.matching import GroundTruth
 from ..evaluation.tables import format_interval
-from ..formats import FilePath, ProbeSet, ProbeSource, atomic_write, refuse_overwriting, write_json
+from ..formats import FilePath, ProbeSet, ProbeSource, refuse_overwriting
 from ..formats.journal import Journal
+from ..formats.outputs import write_together
 from .inferencer import OVInferencer
 from .model_index import resolve_model
 from .probing import (
@@ -88,8 +90,8 @@ def search_sinks(
     data = _draw_sample(source)
     truth = GroundTruth(data.dataset)
     _require_object(data, truth)
-    for output in OUTPUTS:
-        refuse_overwriting([*source.files(), spec.config.filename, spec.weights], folder / output)
+    inputs = [*source.files(), spec.config.filename, spec.weights]
+    refuse_overwriting(inputs, *(folder / name for name in OUTPUTS))
 
     inferencer = OVInferencer(model, weights, **model_options)
     if not takes_sinks(inferencer):
@@ -119,9 +121,8 @@ def search_sinks(
         resamples=resamples,
         **rank_candidates(variants, metrics, np.column_stack(samples), key),
     )
-    with atomic_write(folder / CONFIG) as file:
-        file.write(sink_config(spec, summary['ranking'][0]['sinks'], _verdict(summary)).encode())
-    write_json(folder / SUMMARY, summary)
+    config = sink_config(spec, summary['ranking'][0]['sinks'], _verdict(summary))
+    write_together({folder / SUMMARY: [json.dumps(summary), '\n'], folder / CONFIG: [config]})
     return summary
 
 

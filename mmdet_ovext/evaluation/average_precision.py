@@ -37,22 +37,24 @@ class Ranking:
         category_ids = np.array([answer.category_id for answer in answers], dtype=int)
         image_ids = np.array([answer.image_id for answer in answers])
         self._order = np.lexsort((image_ids, category_ids))  # how pycocotools breaks ties
-        answers = [answers[index] for index in self._order.tolist()]
         self.category_ids, self._classes = np.unique(category_ids[self._order], return_inverse=True)
-        self._objects = np.array([truth.num_objects.get(a.prompt, 0) for a in answers], dtype=int)
+        places = np.argsort(self._order)
 
+        # Loops take the answers as they came, which is how they lie in memory.
+        objects = [truth.num_objects.get(answer.prompt, 0) for answer in answers]
+        self._objects = np.array(objects, dtype=int)[self._order]
         capped = [answer.scores[: truth.max_boxes] for answer in answers]
-        starts = np.cumsum([0, *map(len, capped)])  # (P + 1,)
-        scores = np.concatenate([np.zeros(0), *capped])  # (N,)
-        counted = _counted_boxes(answers, starts, truth)  # (N,)
+        starts = np.cumsum(np.r_[0, np.array(list(map(len, capped)), int)[self._order]])  # (P + 1,)
+        scores = np.concatenate([np.zeros(0), *map(capped.__getitem__, self._order.tolist())])
+        counted = _counted_boxes(answers, starts[places], starts[places + 1], truth)  # (N,)
 
         # A near box that is false at every IoU is like any other false box.
         matches = match_answers(answers, truth)
         near = np.flatnonzero((matches.true | matches.on_crowd).any(axis=0))
-        boxes = (starts[matches.answers] + matches.places)[near]
-        ranked = np.lexsort((-scores[boxes], self._classes[matches.answers[near]]))
-        near, boxes = near[ranked], boxes[ranked]  # (M,)
-        self._prompts = matches.answers[near]
+        prompts = places[matches.answers[near]]
+        boxes = starts[prompts] + matches.places[near]
+        ranked = np.lexsort((boxes, -scores[boxes], self._classes[prompts]))
+        near, boxes, self._prompts = near[ranked], boxes[ranked], prompts[ranked]  # (M,)
         self._false = ~(matches.true | matches.on_crowd)[:, near] & counted[boxes]  # (T, M)
         counted[boxes] = False
 
@@ -121,11 +123,13 @@ def mean_ap(table: np.ndarray) -> tuple[float, float]:
     return float(table.mean()), float(table[0].mean())
 
 
-def _counted_boxes(answers: Sequence[Answer], starts: np.ndarray, truth: GroundTruth) -> np.ndarray:
+def _counted_boxes(
+    answers: Sequence[Answer], starts: np.ndarray, ends: np.ndarray, truth: GroundTruth
+) -> np.ndarray:
     """Return, for all N boxes, whether one that matches nothing is false. COCO's always is."""
-    counted = np.ones(starts[-1], dtype=bool)
+    counted = np.ones(ends.max(initial=0), dtype=bool)
     if truth.is_lvis:
-        for answer, (start, end) in zip(answers, pairwise(starts.tolist()), strict=True):
+        for answer, start, end in zip(answers, starts.tolist(), ends.tolist(), strict=True):
             if answer.prompt in truth.not_exhaustive:  # it may be on an unlabelled object
                 counted[start:end] = False
             elif answer.boxes_xywh is not None and truth.is_positive(answer):

@@ -8,7 +8,7 @@ from terminaltables import AsciiTable
 
 from ..formats import Answer, Prompt
 from .average_precision import UNDEFINED, Ranking, mean_ap
-from .fpr import count_above, thresholds_for_fpr
+from .fpr import count_above, false_positive_rate, thresholds_for_fpr
 from .matching import GroundTruth
 
 TARGETS = (0.01, 0.05, 0.1, 0.25)
@@ -62,7 +62,7 @@ def ap_against_fpr(
     return dict(
         target=list(targets),
         thr=thresholds,
-        FPR=[count_above(scores, threshold) / len(negatives) for threshold in thresholds],
+        FPR=[false_positive_rate(scores, len(negatives), threshold) for threshold in thresholds],
         AP=[mean_ap(table)[0] for table in ranking.average_precision(thresholds)],
     )
 

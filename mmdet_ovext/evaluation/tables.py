@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ..formats.detection_files import as_text
 from .average_precision import UNDEFINED
 from .background_fp import AP_KEYS, SCORE_FLOOR, TARGETS, format_ap
 from .bootstrap import CONFIDENCE
@@ -53,8 +54,8 @@ def csv_table(summary: dict) -> str:
     for prefix in _prefixes(summary):
         for row in summary['rows']:
             sinks = row['sinks'] or dict(num_sinks=0)
-            cells = [_cell_text(row['model']), *map(sinks.get, _SINK_KEYS)]
-            cells.append(_cell_text(prefix[:-1] or 'all'))
+            cells: list = [as_text(row['model']), *map(sinks.get, _SINK_KEYS)]
+            cells.append(as_text(prefix[:-1] or 'all'))
             for key in keys:
                 value = row['metrics'][prefix + key]
                 cells.append(None if key.startswith('AP') and value == UNDEFINED else value)
@@ -105,8 +106,3 @@ def _table(lines: Sequence[Sequence[str]]) -> str:
 def _markdown_text(text: str) -> str:
     """Escape markup. An underscore inside a word is none."""
     return re.sub(r'[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])', r'\\\g<0>', ' '.join(text.split()))
-
-
-def _cell_text(text: str) -> str:
-    """Keep a spreadsheet from taking a name for a formula."""
-    return "'" + text if text.lstrip().startswith(('=', '+', '-', '@')) else text

@@ -2,16 +2,15 @@
 
 import io
 import textwrap
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import cycle, groupby
 
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 SCATTER_TARGET = 0.05
-_MARKERS = ('*', '^', 's', 'D', 'v', 'P', 'X')  # of a model's sink settings, in order
-_DASHES = ('--', ':', '-.', (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 3)))
+_MARKERS = 'o*^sDvPX<>hpd'  # of a model's rows in order, so a dot has no sinks
 
 
 def benchmark_plots(rows: Sequence[dict]) -> dict[str, bytes]:
@@ -24,7 +23,7 @@ def benchmark_plots(rows: Sequence[dict]) -> dict[str, bytes]:
             axes.grid(color='0.92')
             axes.set_axisbelow(True)
             axes.spines[['top', 'right']].set_visible(False)
-            names = [textwrap.fill(row['name'], 48) for row in rows]
+            names = [textwrap.fill(row['name'], 60) for row in rows]
             axes.legend(
                 handles, names, loc=(1.03, 0), frameon=False, handlelength=3, fontsize='small'
             )
@@ -36,21 +35,17 @@ def benchmark_plots(rows: Sequence[dict]) -> dict[str, bytes]:
 def draw_scatter(axes: Axes, rows: Sequence[dict]) -> list:
     """Plot AP at one FPR against plain AP, and return each row's mark.
 
-    A model that absent classes do not trouble lies on the diagonal.
+    A model that absent classes do not trouble lies on the diagonal. A bar is a bootstrap interval.
     """
-    key, marks, start = f'AP_fpr{SCATTER_TARGET}', [], (0.0, 0.0)
-    for row, color, setting in _styled(rows):
+    key, marks, start, top = f'AP_fpr{SCATTER_TARGET}', [], (0.0, 0.0), 0.01
+    for row, style in _styled(rows):
         x, y = point = (row['metrics']['AP'], row['metrics'][key])
-        if setting is None:
-            start, marker = point, 'o'
-        else:
-            marker = _MARKERS[setting % len(_MARKERS)]
-            axes.plot(*zip(start, point, strict=True), color=color, linewidth=0.8, alpha=0.5)
-        if bounds := row['intervals'][key]:
-            axes.vlines(x, *bounds, color=color, linewidth=3, alpha=0.2)
-        size = 13 if marker == '*' else 7
-        marks += axes.plot(x, y, marker, color=color, markersize=size, markeredgecolor='white')
-    top = 1.12 * max(0.01, *(row['metrics']['AP'] for row in rows))
+        start = start if row['sinks'] else point
+        axes.plot(*zip(start, point, strict=True), color=style['color'], linewidth=0.8, alpha=0.5)
+        low, high = row['intervals'][key] or (y, y)
+        axes.vlines(x, low, high, color=style['color'], linewidth=3, alpha=0.2)
+        marks += axes.plot(x, y, linestyle='', zorder=3, **style)
+        top = max(top, 1.08 * x, 1.03 * high)
     axes.plot([0, top], [0, top], '--', color='0.6', linewidth=1, zorder=1)
     axes.set(xlim=(0, top), ylim=(0, top), aspect='equal')
     axes.set(xlabel='AP with no threshold', ylabel=f'AP at FPR {SCATTER_TARGET}')
@@ -60,10 +55,10 @@ def draw_scatter(axes: Axes, rows: Sequence[dict]) -> list:
 def draw_curves(axes: Axes, rows: Sequence[dict]) -> list:
     """Plot AP against the allowed FPR, and return each row's line."""
     lines = []
-    for row, color, setting in _styled(rows):
-        dashes = '-' if setting is None else _DASHES[setting % len(_DASHES)]
+    for index, (row, style) in enumerate(_styled(rows)):
+        curve, dashes = row['curve'], '--' if row['sinks'] else '-'
         lines += axes.plot(
-            row['curve']['target'], row['curve']['AP'], linestyle=dashes, color=color
+            curve['target'], curve['AP'], dashes, markevery=(1 + index % 6, 6), **style
         )
     axes.set(xscale='log', xlabel='False boxes allowed per negative prompt (FPR)', ylabel='AP')
     axes.xaxis.set_major_formatter('{x:g}')
@@ -72,11 +67,9 @@ def draw_curves(axes: Axes, rows: Sequence[dict]) -> list:
     return lines
 
 
-def _styled(rows: Sequence[dict]) -> Iterator[tuple[dict, str, int | None]]:
-    """Yield each row with its model's colour and the index of its sink setting, if it has one."""
-    models = list(dict.fromkeys(row['model'] for row in rows))
-    settings: Counter[str] = Counter()
-    for row in rows:
-        color = f'C{models.index(row["model"])}'
-        yield row, color, settings[row['model']] if row['sinks'] else None
-        settings[row['model']] += bool(row['sinks'])
+def _styled(rows: Sequence[dict]) -> Iterator[tuple[dict, dict]]:
+    """Yield each row with its model's colour and its sink setting's marker."""
+    for index, (_, settings) in enumerate(groupby(rows, key=lambda row: row['model'])):
+        for row, marker in zip(settings, cycle(_MARKERS)):
+            size = 13 if marker == '*' else 8
+            yield row, dict(color=f'C{index}', marker=marker, ms=size, markeredgecolor='white')

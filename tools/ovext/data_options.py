@@ -5,14 +5,10 @@ import sys
 from functools import partial
 from typing import TYPE_CHECKING
 
-from .options import DEFAULT_MODEL
+from .options import SINK_DISCARDS, SINK_INITS, SOME_UNREADABLE
 
 if TYPE_CHECKING:
     from mmdet_ovext.formats import ProbeSource
-
-SINK_INITS = ('random', 'mean', 'brackets', 'dots')
-SINK_DISCARDS = ('argmax', 'pair', 'joint')
-SOME_UNUSABLE = 1  # an exit status
 
 _DRAWS = dict(
     max_images='images',
@@ -38,7 +34,7 @@ def add_data_options(parser: argparse.ArgumentParser, required: bool = True, **s
         metavar='PATH',
         help="ask the questions of these POPE files, or of the three in POPE's folder",
     )
-    add('--classes', nargs='+', metavar='NAME', help='ask only for these classes')
+    add('--classes', nargs='+', action='extend', metavar='NAME', help='ask only for these classes')
     add('--available-only', action='store_true', help='leave out images whose photo is missing')
     for key, what in _DRAWS.items():
         add(
@@ -95,18 +91,4 @@ def exit_status(summary: dict) -> int:
     if not summary['unusable']:
         return 0
     print(f'Unusable photos, left out: {len(summary["unusable"]):,}', file=sys.stderr)
-    return SOME_UNUSABLE
-
-
-def add_model_choice(parser: argparse.ArgumentParser) -> None:
-    """Add the options that choose a model, without those of its sinks."""
-    group = parser.add_argument_group('model')
-    group.add_argument('--model', default=DEFAULT_MODEL, metavar='M', help='a name or a config')
-    group.add_argument('--weights', metavar='W', help="default: the model's own")
-    add_device_options(group)
-
-
-def add_device_options(group: argparse._ArgumentGroup) -> None:
-    """Add the options that say where and in what precision models run."""
-    group.add_argument('--device', help='such as cpu or cuda:1 (default: a GPU if there is one)')
-    group.add_argument('--precision', choices=('fp32', 'bf16'), default='fp32')
+    return SOME_UNREADABLE

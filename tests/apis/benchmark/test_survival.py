@@ -77,7 +77,7 @@ def test_twenty_kills_lose_and_repeat_nothing(command, tmp_path):
     # The first photo is answered after the checks, and the outputs are written at the very end.
     points = [(rng.randrange(1, 30), '_open') for _ in range(2)]
     points += [(rng.randrange(1, 110), '_read_photo') for _ in range(15)]
-    points += [(rng.randrange(1, 50), 'atomic_write') for _ in range(3)]
+    points += [(rng.randrange(1, 30), start) for start in ('atomic_write', *['write_together'] * 2)]
     answered = []
     for lines, start in points:
         assert in_fork(lambda lines=lines, start=start: killed(lines, start)) == -signal.SIGKILL

@@ -6,11 +6,11 @@ from typing import Any
 from ..data_options import (
     add_comparison_options,
     add_data_options,
-    add_device_options,
     comparison_options,
     data_options,
     exit_status,
 )
+from ..options import add_device_options
 
 
 class _Weights(argparse.Action):

@@ -6,11 +6,11 @@ from pathlib import Path
 from ..data_options import (
     add_comparison_options,
     add_data_options,
-    add_model_choice,
     comparison_options,
     data_options,
     exit_status,
 )
+from ..options import add_model_choice
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
