@@ -1,13 +1,13 @@
-"""Ask the shipped model for things that are in some real photos, and for things that are not."""
+"""Ask the shipped models for things that are in some real photos, and for things that are not."""
 
 import argparse
 from importlib.resources import files
 from pathlib import Path
 
 from mmdet_ovext.apis import OVInferencer, describe, read_image
+from mmdet_ovext.apis.attention import attention_picture
 from mmdet_ovext.visualization import draw_detections
 
-MODEL = 'ov-dquo-mini'
 # Photos inside scikit-image's wheel: the classes that each holds, and classes that it does not.
 PHOTOS = {
     'chelsea.png': (['cat'], ['bus', 'bird']),
@@ -24,8 +24,15 @@ def main() -> None:
     out_dir = parser.parse_args().out
     out_dir.mkdir(parents=True, exist_ok=True)
 
-    print(f'Loading {MODEL}. The first run downloads its CLIP backbone.')
-    inferencer = OVInferencer(MODEL)
+    show_ov_dquo(out_dir)
+    show_sinks(out_dir)
+    print(f'\nPictures are in {out_dir}. Try your own photos:')
+    print('  ovext detect PHOTO --classes NAME... --model ov-dquo-mini')
+
+
+def show_ov_dquo(out_dir: Path) -> None:
+    print('Loading ov-dquo-mini. The first run downloads its CLIP backbone.')
+    inferencer = OVInferencer('ov-dquo-mini')
     print(f'Each class is asked on its own; a box must score above {inferencer.score_thr:g}.')
 
     missed = false_alarms = 0
@@ -45,7 +52,22 @@ def main() -> None:
     there, not_there = (sum(map(len, lists)) for lists in zip(*PHOTOS.values(), strict=True))
     print(f'\nFound {there - missed} of the {there} classes that are there.')
     print(f'Raised a false alarm on {false_alarms} of the {not_there} that are not.')
-    print(f'Pictures are in {out_dir}. Try your own: ovext detect PHOTO --classes NAME...')
+
+
+def show_sinks(out_dir: Path) -> None:
+    print('\nLoading gdino-mini, an early-fusion model. The first run downloads BERT.')
+    inferencer = OVInferencer('gdino-mini')
+    print(
+        f'A cat is asked for a cat and a tractor; a box must score above {inferencer.score_thr:g}.'
+    )
+    image, names = read_image(str(files('skimage.data') / 'chelsea.png')), ('cat', 'tractor')
+    variants = {'without': None, 'with': inferencer.settings['sinks']}
+    results = inferencer.compare_sinks(image, names, list(variants.values()), per_class=True)
+    for variant, result in zip(variants, results, strict=True):
+        found = result.pred_instances[result.pred_instances.scores > inferencer.score_thr]
+        print(f'  {f"{variant} sinks":<20} found: {describe(found)}')
+        draw_detections(image, found).save(out_dir / f'{variant}-sinks.jpg', quality=90)
+    attention_picture(inferencer, image, names, per_class=True).save(out_dir / 'attention.png')
 
 
 if __name__ == '__main__':

@@ -14,4 +14,7 @@ def test_the_demo_finds_what_is_there_and_little_else(tmp_path, monkeypatch, cap
     for name in ('cat', 'astronaut', 'motorbike'):
         assert re.search(rf'{name} \(there\) +found: {name} ', printed)
     assert len(re.findall(r'\(not there\) +found: nothing', printed)) >= 9
-    assert len(list((tmp_path / 'outputs' / 'demo').glob('*.jpg'))) == 5
+    assert re.search(r'without sinks +found: .*tractor', printed)
+    assert re.search(r'with sinks +found: cat [^,]*\n', printed)
+    pictures = {path.name for path in (tmp_path / 'outputs' / 'demo').iterdir()}
+    assert len(pictures) == 8 and {'with-sinks.jpg', 'attention.png'} < pictures

@@ -1,12 +1,14 @@
 """Pretrained BERT as a fixed function from a name to its features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import transformers
 from mmdet.registry import MODELS
 from torch import Tensor
+from transformers.utils import logging
 
 from ..clip.cache import digest
 from ..clip.frozen import Frozen
@@ -32,7 +34,8 @@ class FrozenBert(BlockBert):
 
     def _build_encoder(self, config: transformers.BertConfig, add_pooling_layer: bool) -> Any:
         source = downloaded_folder(self.name, *BERT_FILES, 'model.safetensors') or self.name
-        encoder: Any = Frozen(transformers.BertModel.from_pretrained(source))
+        with _quiet_transformers():
+            encoder: Any = Frozen(transformers.BertModel.from_pretrained(source))
         encoder.language_dim = config.hidden_size
         return encoder
 
@@ -69,3 +72,17 @@ class FrozenBert(BlockBert):
         with torch.autocast(self.table.device.type, enabled=False):  # the result is kept
             self._known.update(zip(new, super().encode_blocks(list(new.values())), strict=True))
         return [self._known[key].to(self.table.device) for key in keys]
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Hide the progress bar, and the report on the pretraining heads that are left out."""
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
