@@ -6,7 +6,7 @@ from torch import Tensor
 
 def select_detections(
     scores: Tensor, num_classes: int, *, discard: str, cap: int
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """Return the best (query, class) pairs by falling score. A class wins a tie with a sink.
 
     Args:
@@ -17,13 +17,14 @@ def select_detections(
         cap: Most pairs to return.
 
     Returns:
-        The query and the class of each pair.
+        The score, the query and the class of each pair. A discarded pair has the score -inf: to
+        leave it out, the host would wait for a GPU after each prompt.
     """
-    queries = torch.arange(len(scores), device=scores.device)
+    ranked = scores if discard == 'joint' else scores[:, :num_classes]
     if discard == 'argmax':
-        queries = queries[scores.argmax(1) < num_classes]  # the first of equal maxima
-    ranked = scores[queries] if discard == 'joint' else scores[queries, :num_classes]
+        is_sink = scores.argmax(1, keepdim=True) >= num_classes  # the first of equal maxima
+        ranked = ranked.masked_fill(is_sink, -torch.inf)
     # Label-major order and a stable sort put every class ahead of an equal sink.
-    best = ranked.T.flatten().sort(descending=True, stable=True).indices[:cap]
-    best = best[best < num_classes * len(queries)]
-    return queries[best % len(queries)], best // len(queries)
+    values, pairs = (part[:cap] for part in ranked.T.flatten().sort(descending=True, stable=True))
+    labels = pairs // len(scores)
+    return values.masked_fill(labels >= num_classes, -torch.inf), pairs % len(scores), labels

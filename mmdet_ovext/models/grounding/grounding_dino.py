@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from ...checkpoints.grounding_dino import IGNORED_KEYS, from_transformers
 from ...ops import use_fast_layers
 from ...ops.blocks import by_rows
-from .block_prompt import collate_prompts, encode_prompts
+from .block_prompt import BlockPrompt, collate_prompts, encode_prompts
 from .discard import select_detections
 from .fusion import attention_shares, fuse
 from .sink_detector import NameIds, SinkDetector
@@ -138,10 +138,10 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
     def _score(
         self, embedded: _Image, prompts: Sequence[NameIds], sinks: Sinks
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield each prompt's (Q, C + S) scores and (Q, 4) relative cxcywh boxes."""
+        """Yield each prompt's (Q, C + S) scores and (Q, 4) relative xyxy boxes."""
         feat = embedded.encoder_inputs['feat']
         size = max(1, (CPU_BATCH_TOKENS if feat.is_cpu else DEVICE_BATCH_TOKENS) // feat.size(1))
-        encoded = encode_prompts(self.language_model, prompts, sinks)
+        encoded = self._encode(prompts, sinks)
         for start in range(0, len(encoded), size):
             batch = encoded[start : start + size]
             text_dict = self._project_text(collate_prompts(batch))
@@ -151,6 +151,11 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
                 scores, boxes = self._decode(memory, text_dict, embedded)
             for index, prompt in enumerate(batch):
                 yield scores[index, :, : len(prompt.label_tokens)], boxes[index]
+
+    def _encode(self, prompts: Sequence[NameIds], sinks: Sinks) -> list[BlockPrompt]:
+        # BERT reads few tokens here, and its attention fails under the CPU autocast of torch 2.1.
+        with torch.autocast(self.level_embed.device.type, enabled=False):
+            return encode_prompts(self.language_model, prompts, sinks)
 
     def _project_text(self, text_dict: dict) -> dict:
         return dict(text_dict, embedded=self.text_feat_map(text_dict['embedded']))
@@ -172,7 +177,7 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
         hidden, references = outputs['hidden_states'][last], outputs['references'][last]
         logits = head.cls_branches[last](hidden, text, is_token)[..., : text.size(1)]
         boxes = head.reg_branches[last](hidden) + inverse_sigmoid(references)
-        return logits.sigmoid() @ text_dict['label_means'], boxes.sigmoid()
+        return logits.sigmoid() @ text_dict['label_means'], bbox_cxcywh_to_xyxy(boxes.sigmoid())
 
     def _propose(self, features: Tensor, text: Tensor, is_token: Tensor, image: _Image) -> Tensor:
         """Return the (P, Q, 4) boxes of ``pre_decoder``, which would regress all N tokens."""
@@ -196,15 +201,13 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
     ) -> InstanceData:
         scores, boxes = output
         cap = (self.test_cfg or {}).get('max_per_img', self.num_queries)
-        query, label = select_detections(scores, num_classes, discard=discard, cap=cap)
-        return InstanceData(
-            bboxes=bbox_cxcywh_to_xyxy(boxes[query]), scores=scores[query, label], labels=label
-        )
+        scores, query, labels = select_detections(scores, num_classes, discard=discard, cap=cap)
+        return InstanceData(bboxes=boxes[query], scores=scores, labels=labels)
 
     def _attend(
         self, embedded: _Image, name_ids: NameIds, sinks: Sinks, layer: int
     ) -> list[Tensor]:
-        [prompt] = encode_prompts(self.language_model, [name_ids], sinks)
+        [prompt] = self._encode([name_ids], sinks)
         text_dict = self._project_text(collate_prompts([prompt]))
         before = self.forward_encoder(
             **embedded.encoder_inputs, text_dict=text_dict, num_layers=layer

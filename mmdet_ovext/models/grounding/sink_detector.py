@@ -142,7 +142,10 @@ class SinkDetector(StrictLoading, BaseDetector, ABC):
 
     @abstractmethod
     def _select(self, output: Any, num_classes: int, discard: str) -> InstanceData:
-        """Return one prompt's scores, labels, and bboxes as xyxy fractions of the image."""
+        """Return one prompt's scores, labels, and bboxes as xyxy fractions of the image.
+
+        Rows whose score is -inf are dropped later, for all of the image's prompts at once.
+        """
 
     @abstractmethod
     def _attend(self, embedded: Any, name_ids: NameIds, sinks: Sinks, layer: int) -> list[Tensor]:
@@ -152,4 +155,6 @@ class SinkDetector(StrictLoading, BaseDetector, ABC):
 def _store(sample: DetDataSample, answers: list[InstanceData], rescale: bool) -> None:
     if 'sinks' in sample:
         sample.set_metainfo(dict(answered_with_sinks=True))
-    store_answers(sample, answers, prompted_names(sample), rescale=rescale)
+    found = InstanceData.cat(answers)
+    kept = found[~found.scores.isneginf()]
+    store_answers(sample, [kept], prompted_names(sample), rescale=rescale)

@@ -15,7 +15,9 @@ SCORES = torch.tensor(
 
 
 def pairs(scores, num_classes, discard, cap):
-    queries, labels = select_detections(scores, num_classes, discard=discard, cap=cap)
+    rows = select_detections(scores, num_classes, discard=discard, cap=cap)
+    values, queries, labels = (column[rows[0] > -torch.inf] for column in rows)
+    assert torch.equal(values, scores[queries, labels])
     return list(zip(queries.tolist(), labels.tolist(), strict=True))
 
 
