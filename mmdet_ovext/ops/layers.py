@@ -50,9 +50,13 @@ class FastDeformableEncoderLayer(DeformableDetrTransformerEncoderLayer):
 class FusedAttention(nn.MultiheadAttention):
     """torch's layer, not asked for the weights that mmcv drops, so that it can fuse its steps."""
 
-    def forward(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        kwargs.setdefault('need_weights', False)
-        return super().forward(*args, **kwargs)
+    def forward(self, query: Tensor, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        # Under CPU autocast, torch 2.1 casts the projections but not the masks, and then fails.
+        dtype = self.out_proj(query[:0]).dtype
+        for name in ('attn_mask', 'key_padding_mask'):
+            if kwargs.get(name) is not None and kwargs[name].is_floating_point():
+                kwargs[name] = kwargs[name].to(dtype)
+        return super().forward(query.to(dtype), *args, **{'need_weights': False, **kwargs})
 
 
 _FASTER: dict[type, type[nn.Module]] = {

@@ -106,3 +106,12 @@ def test_blocks_are_even_and_broadcast():
     with torch.no_grad():
         assert torch.equal(blocks.by_rows(add, a, b, width=300), a + b)
     assert lengths == [7, 7, 7]
+
+
+@pytest.mark.parametrize('mask', [torch.eye(5, dtype=torch.bool), torch.eye(5)])
+def test_masked_attention_under_autocast(mask):
+    layer, query = MultiheadAttention(8, 2, batch_first=True), torch.randn(2, 5, 8)
+    exact = layer(query, attn_mask=mask)
+    use_fast_layers(layer)
+    with torch.autocast('cpu', torch.bfloat16):
+        torch.testing.assert_close(layer(query, attn_mask=mask), exact, atol=0.03, rtol=0)
