@@ -44,7 +44,7 @@ def fuse(
     values = attn.values_l_proj(text).unflatten(2, heads)  # (P, T, H, K)
     values = torch.einsum('pthk,dhk->phtd', values, attn.out_v_proj.weight.unflatten(1, heads))
     values, bias = scale * values.flatten(1, 2), scale * attn.out_v_proj.bias
-    parts = []
+    parts: list[tuple[Tensor, ...]] = []
 
     def run(vision: Tensor, padding: Tensor | None = None) -> Tensor:
         vision = block.layer_norm_v(vision)
