@@ -8,7 +8,7 @@ meta_keys = (
 test_pipeline = [
     *_base_.test_pipeline[:-1],
     dict(type='PackDetInputs', meta_keys=meta_keys),
-    dict(type='SinkPromptTransform', num_sinks=24, init='random', discard='argmax'),
+    dict(type='SinkPromptTransform', num_sinks=24, init='mean', discard='argmax'),
 ]
 
 val_dataloader = dict(

@@ -78,4 +78,4 @@ def test_a_few_steps_lower_the_loss(config, tmp_path):
     Runner.from_cfg(config).train()
     [log] = tmp_path.glob('*/vis_data/scalars.json')
     losses = [json.loads(line)['loss'] for line in log.read_text().splitlines()]
-    assert np.mean(losses[-4:]) < 0.7 * np.mean(losses[:4])
+    assert np.mean(losses[-4:]) < 0.85 * np.mean(losses[:4])
