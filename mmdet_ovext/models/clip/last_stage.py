@@ -17,7 +17,7 @@ BOXES_ON_CPU, BOXES_ON_DEVICE = 24, 256  # at a time; larger buffers are paged i
 
 
 class LastStage:
-    """Gives what ``blocks`` give on each box's RoIAlign, with half of the arithmetic.
+    """Gives what ``blocks`` give on each box's RoIAlign, with a third of the arithmetic.
 
     The two 1 x 1 convolutions that read the stage's input commute with RoIAlign and with average
     pooling, so they run once on the map. Their biases do not, as RoIAlign is zero outside it.

@@ -1,6 +1,6 @@
-"""3 x 3 convolution of many small maps with a third of the multiplications.
+"""3 x 3 convolution of many small maps with a fifth of the multiplications.
 
-This is Winograd's F(4 x 4, 3 x 3) (Lavin and Gray, arXiv 1509.09308), which PyTorch does not use
+This is Winograd's F(7 x 7, 3 x 3) (Lavin and Gray, arXiv 1509.09308), which PyTorch does not use
 on a CPU. R maps of side S, with T tiles along a side, lie as (S, S, R, channels): every step is
 then one matrix product with a long side.
 """
@@ -10,8 +10,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
-TILE, KERNEL = 4, 3
-POINTS = (0, 1, -1, 0.5, -2)  # and infinity; they round less than the usual 0, 1, -1, 2, -2
+TILE, KERNEL = 7, 3  # RN50's maps have sides of 7 and 14
+# With infinity. They are near those that amplify rounding least: 47 times, over both axes.
+POINTS = (0.25, -0.25, 0.6875, -0.6875, 1.125, -1.125, 2.25, -2.25)
 SPAN = TILE + KERNEL - 1
 
 

@@ -13,12 +13,13 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_flip
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from ...ops import use_fast_deformable_attention
+from ...ops import use_fast_layers
 from ..clip.regions import Regions
 from ..samples import prompted_names, shared_names, store_answers
 from .conditioning import cosine_boost, near_unknown, sample_classes
 from .denoising import DenoisingQueries
 from .early_stop import detect_lazily
+from .encoder import encode_padded
 from .region_prompt import naming_loss
 from .scoring import cosine
 from .targets import collate_targets
@@ -95,7 +96,7 @@ class OVDQUO(DINO):
         # mmdet encodes a box in 512 channels at any width, but sizes this layer for 256 only.
         self.decoder.ref_point_head = MLP(512, self.embed_dims, self.embed_dims, 2)
         self.text_projection = MLP(self.backbone.embed_dims, 128, self.embed_dims, 2)
-        use_fast_deformable_attention(self)
+        use_fast_layers(self)
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict[str, Tensor]:
         names = shared_names(batch_data_samples)
@@ -142,8 +143,11 @@ class OVDQUO(DINO):
         levels = self.neck(maps)
         if len(levels) != len(self.anchor_sizes):
             raise ValueError(f'model.anchor_sizes needs one size for each of {len(levels)} levels')
-        encoder_inputs, encoded = self.pre_transformer(levels, shapes)
-        return dict(encoded, memory=self.forward_encoder(**encoder_inputs)['memory']), regions
+        inputs, encoded = self.pre_transformer(levels, shapes)
+        inputs['spatial_shapes'] = inputs['spatial_shapes'].cpu()  # or each layer waits for a GPU
+        if inputs['feat_mask'] is None:
+            return dict(encoded, memory=self.forward_encoder(**inputs)['memory']), regions
+        return dict(encoded, memory=encode_padded(self.encoder, **inputs)), regions
 
     def propose(self, encoded: dict[str, Any], regions: Regions) -> Proposals:
         """Return the encoder's best boxes by objectness, with their CLIP embeddings."""
@@ -197,7 +201,7 @@ class OVDQUO(DINO):
             key_padding_mask=encoded['memory_mask'],
             self_attn_mask=mask,
             reference_points=boxes,
-            spatial_shapes=encoded['spatial_shapes'],
+            spatial_shapes=encoded['spatial_shapes'].cpu(),
             level_start_index=encoded['level_start_index'],
             valid_ratios=encoded['valid_ratios'],
             reg_branches=self.bbox_head.reg_branches,

@@ -12,7 +12,7 @@ from torchvision.ops import box_iou
 
 from mmdet_ovext import config_path
 from mmdet_ovext.checkpoints import load_weights
-from mmdet_ovext.models.ov_dquo import head
+from mmdet_ovext.models.ov_dquo import detector, head
 
 NAMES = ('cat', 'traffic light', 'bus')
 BOX = [30.0, 40, 110, 120]
@@ -284,3 +284,17 @@ def test_a_score_floor_changes_nothing_above_it(build, score_from):
     found = detect(model, image(), per_class=True)
     floor = found.scores[9:11].mean().item()
     assert_same(detect(model, image(), per_class=True, score_floor=floor), found[:10])
+
+
+def test_skipping_the_padding_equals_mmdets_encoder(build, monkeypatch):
+    model = build(denoising=None, num_queries=10, roqis=None)
+    data = batch(model, (image(), [(BOX, 0, 1)], {}), (image(1, (224, 100)), [], {}))
+
+    def step():
+        losses = model.loss(*data)
+        return losses, torch.autograd.grad(sum(losses.values()), [*model.encoder.parameters()])
+
+    skipped = step()
+    stock = lambda encoder, **inputs: model.forward_encoder(**inputs)['memory']  # noqa: E731
+    monkeypatch.setattr(detector, 'encode_padded', stock)
+    assert_close(skipped, step(), atol=1e-4, rtol=1e-4)
