@@ -2,14 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from ...formats import FilePath, read_json, write_json
 
 FORMAT_VERSION = 1
 RECORD = 'run.json'
+LOCK = '.lock'
+LOCK_SECONDS = 6  # a killed run's data workers hold its lock for up to 5
 RESULTS = ('pseudo.json', 'round*/*.json', 'round*/**/*.pth')
 
 
@@ -22,29 +27,40 @@ def hash_files(paths: Iterable[FilePath]) -> str:
     return hash_json([hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths])
 
 
-def claim_folder(out: Path, inputs: dict[str, str]) -> bool:
+@contextmanager
+def claim_folder(out: Path, inputs: dict[str, str]) -> Iterator[bool]:
     """Start a run in ``out``, or check that the one there has the same hashes of its ``inputs``.
 
     A run that has no result yet may be replaced, so a mistake can be corrected in place.
 
-    Returns:
+    Yields:
         Whether the run has results to go on from.
 
     Raises:
-        ValueError: The folder holds a different run, or files that are no run's.
+        ValueError: The folder holds a different run or files that are no run's, or is in use.
     """
     record = dict(format_version=FORMAT_VERSION, **inputs)
     if out.is_file():
         raise ValueError(f'{out}: the output folder is a file')
-    earlier: Any = read_json(out / RECORD) if (out / RECORD).exists() else None
-    is_run = isinstance(earlier, dict) and earlier.keys() >= record.keys()
-    if not is_run and any(out.glob('[!.]*')):
+    if not _read_record(out).keys() >= record.keys() and any(out.glob('[!.]*')):
         raise ValueError(f'{out} holds files, but no run of pseudo-label: choose another output')
-    resumes = any(path for pattern in RESULTS for path in out.glob(pattern))
-    if resumes and (changed := [key for key, value in record.items() if earlier[key] != value]):
-        raise ValueError(
-            f'{out} holds a run that differs in its {" and ".join(changed)}: choose another '
-            'output, or delete this one'
-        )
-    write_json(out / RECORD, record)
-    return resumes
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(out / LOCK).acquire(LOCK_SECONDS)
+    except Timeout:
+        raise ValueError(f'{out} is in use by another run of pseudo-label') from None
+    with lock:
+        earlier = _read_record(out)
+        resumes = any(path for pattern in RESULTS for path in out.glob(pattern))
+        if resumes and (changed := [key for key in record if earlier[key] != record[key]]):
+            raise ValueError(
+                f'{out} holds a run that differs in its {" and ".join(changed)}: choose another '
+                'output, or delete this one'
+            )
+        write_json(out / RECORD, record)
+        yield resumes
+
+
+def _read_record(out: Path) -> dict:
+    content: Any = read_json(out / RECORD) if (out / RECORD).exists() else None
+    return content if isinstance(content, dict) else {}

@@ -86,26 +86,36 @@ def pseudo_label(
     given = [path for path in (ann_path, config, soco_weights, seeds) if path]
     refuse_overwriting([*given, images], out)
     print(f'Classes: {len(base)} to learn from, {len(novel)} held out', flush=True)
-    if not claim_folder(out, _fingerprint(photos, seed_boxes, ann_path)):
-        photos.check()
-    write_json(photos.known_file, known)
+    with claim_folder(out, _fingerprint(photos, seed_boxes, ann_path)) as resumes:
+        if not resumes:
+            photos.check()
+        write_json(photos.known_file, known)
+        folders = _run_rounds(photos, out, rounds, seed_boxes)
 
+        labels = {
+            n: read_pseudo_labels(f / LABELS, photos.sizes, ann_path) for n, f in folders.items()
+        }
+        _write_sheet(photos, labels[rounds], out / 'contact_sheet.jpg')
+        scores = [dict(round=n, **score_labels(x, dataset, novel)) for n, x in labels.items()]
+        report = dict(format_version=FORMAT_VERSION, rounds=scores)
+        if novel_objects(dataset, novel):
+            estimator = folders[rounds] / ESTIMATOR
+            report['auc_against_random_boxes'] = score_estimator(photos, estimator, dataset, novel)
+        write_json(out / 'report.json', report)
+    return report
+
+
+def _run_rounds(
+    photos: Photos, out: Path, rounds: int, seeds: list[Proposal] | None
+) -> dict[int, Path]:
+    """Run every round, publish the labels of the last, and return each round's folder."""
     init_default_scope('mmdet')
     folders = {n: out / f'round{n}' for n in range(1 if seeds is None else 0, rounds + 1)}
     for number, folder in folders.items():
-        _run_round(photos, folder, folders.get(number - 1), seed_boxes if number == 0 else None)
+        _run_round(photos, folder, folders.get(number - 1), seeds if number == 0 else None)
     with atomic_write(out / LABELS) as file:
         file.write((folders[rounds] / LABELS).read_bytes())
-
-    labels = {n: read_pseudo_labels(f / LABELS, photos.sizes, ann_path) for n, f in folders.items()}
-    _write_sheet(photos, labels[rounds], out / 'contact_sheet.jpg')
-    scores = [dict(round=n, **score_labels(boxes, dataset, novel)) for n, boxes in labels.items()]
-    report = dict(format_version=FORMAT_VERSION, rounds=scores)
-    if novel_objects(dataset, novel):
-        estimator = folders[rounds] / ESTIMATOR
-        report['auc_against_random_boxes'] = score_estimator(photos, estimator, dataset, novel)
-    write_json(out / 'report.json', report)
-    return report
+    return folders
 
 
 def _run_round(

@@ -21,11 +21,18 @@ def read_settings(path: FilePath) -> Config:
     """Read an OLN config.
 
     Raises:
-        ValueError: Its ``pseudo_labels`` lacks a key, has an unknown one, or has a bad value.
+        ValueError: Its ``pseudo_labels`` lacks a key, has an unknown one, or has a bad value, or
+            a data set is wrapped.
     """
     config = read_config(Path(path))
     if not config.get('pseudo_labels'):
         raise ValueError(f'{path}: the config has no pseudo_labels: start from one in open_world/')
+    for key in ('train_dataloader', 'test_dataloader'):
+        if 'pipeline' not in (config.get(key) or {}).get('dataset', {}):
+            raise ValueError(
+                f'{path}: {key}.dataset must have a pipeline of its own, with no wrapper such as '
+                'RepeatDataset around it: pseudo-label brings its own photos'
+            )
     try:
         _check(config.pseudo_labels)
     except ValueError as error:
