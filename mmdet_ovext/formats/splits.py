@@ -1,5 +1,6 @@
 """Which classes of an annotation file are base classes, and which are novel."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,7 +25,8 @@ def split_classes(
         base_classes: By default all that are not novel. Classes in neither list are not used.
         novel_classes: Names that are held out.
         novel_where: Also hold out the categories with these fields, such as LVIS's
-            ``dict(frequency='r')``.
+            ``dict(frequency='r')``. If there are none, that is a warning: a training file may
+            have had them removed.
 
     Raises:
         ValueError: A name or a field is not in the file, which would let a novel class through,
@@ -33,15 +35,8 @@ def split_classes(
     categories = sorted(dataset['categories'], key=lambda category: category['id'])
     novel = class_names(novel_classes) if novel_classes else ()
     if novel_where:
-        for category in categories:
-            if missing := [key for key in novel_where if key not in category]:
-                raise ValueError(
-                    f'{path}: the category {category["name"]!r} has no {missing[0]!r}, so '
-                    f'novel_where={dict(novel_where)} cannot tell whether it is novel'
-                )
-            marked = all(category[key] == value for key, value in novel_where.items())
-            if marked and category['name'] not in novel:
-                novel += (category['name'],)
+        marked = _marked_names(categories, novel_where, path)
+        novel += tuple(name for name in dict.fromkeys(marked) if name not in novel)
     if base_classes is None:
         base_classes = [c['name'] for c in categories if c['name'] not in novel]
     else:
@@ -52,3 +47,20 @@ def split_classes(
     except ValueError as error:
         raise ValueError(f'{path}: {error}') from None
     return tuple(base_classes), novel
+
+
+def _marked_names(categories: list[dict], where: Mapping[str, Any], path: FilePath) -> list[str]:
+    for category in categories:
+        if missing := [key for key in where if key not in category]:
+            raise ValueError(
+                f'{path}: the category {category["name"]!r} has no {missing[0]!r}, so '
+                f'novel_where={dict(where)} cannot tell whether it is novel'
+            )
+    names = [c['name'] for c in categories if all(c[key] == where[key] for key in where)]
+    if not names:
+        seen = {key: sorted({str(c[key]) for c in categories})[:5] for key in where}
+        warnings.warn(
+            f'{path}: novel_where={dict(where)} holds out no category; their values include {seen}',
+            stacklevel=3,
+        )
+    return names
