@@ -14,8 +14,9 @@ import argparse
 import numpy as np
 from scipy.stats import betabinom
 
+from mmdet_ovext.apis.runs import Run, load_runs
 from mmdet_ovext.evaluation.alarm_rate import alarm_threshold, alarms_allowed
-from mmdet_ovext.formats import read_annotations, read_results
+from mmdet_ovext.formats import ProbeSource
 
 NOVEL = ('bird', 'bus', 'cow', 'motorbike', 'sofa')
 COLUMNS = ('Split: over', 'Other half: over', 'Expected', 'Draw: over', 'Mean rate', 'Flagged')
@@ -39,10 +40,27 @@ def experiment(
     return np.mean(rows, axis=0)
 
 
+def print_table(run: Run, args: argparse.Namespace) -> None:
+    present = {(box['image_id'], box['category_id']) for box in run.data.dataset['annotations']}
+    rng, rows = np.random.default_rng(args.seed), {}
+    for category_id, name in run.data.names.items():
+        answers = [answer for answer in run.answers if answer.category_id == category_id]
+        top = np.array([answer.scores.max(initial=0) for answer in answers])
+        holds = np.array([answer.prompt in present for answer in answers])
+        rows[name] = experiment(top[~holds], top[holds], args, rng)
+
+    shown = {name: rows[name] for name in args.novel_classes}
+    shown['Mean of these'] = np.mean(list(shown.values()), axis=0)
+    shown[f'Mean of all {len(rows)}'] = np.mean(list(rows.values()), axis=0)
+    print(f'{run.name}\n\n| Class | {" | ".join(COLUMNS)} |\n|{" --- |" * (1 + len(COLUMNS))}')
+    for name, row in shown.items():
+        print(f'| {name} | {" | ".join(f"{value:.1%}" for value in row)} |')
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('results', help='answers to every class in every photo, with no threshold')
-    parser.add_argument('--ann', required=True, help='the ground truth, in COCO format')
+    parser.add_argument('run', help='a folder of `ovext benchmark`, or a results file')
+    parser.add_argument('--ann', help="a results file's ground truth")
     parser.add_argument('--novel-classes', nargs='+', default=NOVEL, help='they get a row each')
     parser.add_argument('--alarm-rate', type=float, default=0.05)
     parser.add_argument('--images', type=int, help='to calibrate on (default: half of the pool)')
@@ -50,21 +68,8 @@ def main() -> None:
     parser.add_argument('--seed', type=int, default=0)
     args = parser.parse_args()
 
-    dataset, answers = read_results(args.results, read_annotations(args.ann), args.ann)
-    present = {(box['image_id'], box['category_id']) for box in dataset['annotations']}
-    rng, rows = np.random.default_rng(args.seed), {}
-    for category in dataset['categories']:
-        prompts = [(image['id'], category['id']) for image in dataset['images']]
-        top = np.array([answers[key].scores[0] if key in answers else 0 for key in prompts])
-        holds = np.array([key in present for key in prompts])
-        rows[category['name']] = experiment(top[~holds], top[holds], args, rng)
-
-    shown = {name: rows[name] for name in args.novel_classes}
-    shown['Mean of these'] = np.mean(list(shown.values()), axis=0)
-    shown[f'Mean of all {len(rows)}'] = np.mean(list(rows.values()), axis=0)
-    print(f'| Class | {" | ".join(COLUMNS)} |\n|{" --- |" * (1 + len(COLUMNS))}')
-    for name, row in shown.items():
-        print(f'| {name} | {" | ".join(f"{value:.1%}" for value in row)} |')
+    for run in load_runs(args.run, ProbeSource(args.ann) if args.ann else None):
+        print_table(run, args)
 
 
 if __name__ == '__main__':

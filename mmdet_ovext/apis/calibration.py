@@ -35,7 +35,7 @@ class EmptyImages:
 
     Attributes:
         counts: Of the ``photos`` and ``frames`` given out, and of the ``duplicates`` left out.
-        unreadable: The ``file_name`` and ``error`` of each file that was not read to its end.
+        unreadable: The ``file_name`` and ``error`` of each file that could not be read whole.
     """
 
     def __init__(self, files: Sequence[Path], gap: float) -> None:
@@ -201,6 +201,8 @@ def _report(record: dict, out: Path, folder: Path) -> Iterator[str]:
         f'Empty images: {counts["photos"]:,} photos and {counts["frames"]:,} video frames, '
         f'{counts["alarms"]:,} of them above it. Duplicates left out: {counts["duplicates"]:,}.'
     )
+    if not counts['alarms'] and record['score_thr']:
+        yield 'The highest-scoring image sets it. With more images it would usually be lower.'
     yield 'This is a rate per image, for images like these: the same scenes, light and weather.'
     if counts['frames']:
         yield (

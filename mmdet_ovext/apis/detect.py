@@ -141,7 +141,7 @@ def _write_outputs(
 
     info: dict = dict(settings=settings, unreadable=totals.unreadable)
     if totals.frames:
-        info.update(settings=dict(settings, frame_stride=run.stride), cut_short=totals.cut_short)
+        info.update(settings=dict(settings, frame_stride=run.stride), damaged=totals.damaged)
     write_together(
         {
             out_dir / RESULTS_FILE: coco_pieces(info, run.names, findings),

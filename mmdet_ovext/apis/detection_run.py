@@ -33,7 +33,7 @@ class Source:
         first_id: The image id of its first frame.
         picture: The name of its drawn picture or video, or None if nothing is drawn.
         count: How many of its frames have a result.
-        error: Why the file, or the rest of it, was unreadable.
+        error: Why the file, or a part of it, was unreadable.
     """
 
     path: Path

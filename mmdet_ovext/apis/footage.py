@@ -82,7 +82,7 @@ class Footage:
     """The frames of one file, as far as they can be read.
 
     Attributes:
-        error: Once they have been gone through: why the file, or its end, was unreadable, or None.
+        error: Once they have been gone through: why the file, or a part, was unreadable, or None.
     """
 
     def __init__(self, path: Path, stride: int = 1, gap: float = 0) -> None:
@@ -106,9 +106,11 @@ def check_stride(stride: int) -> None:
         raise ValueError(f'the frame stride must be a whole number, 1 or more, got {stride!r}')
 
 
-def progress_bar(sources: Iterable[ImageSource], stride: int = 1, gap: float = 0) -> tqdm:
+def progress_bar(
+    sources: Iterable[ImageSource], stride: int = 1, gap: float = 0, delay: float = 0
+) -> tqdm:
     """Start a bar over the frames of the sources, with the time left, if stderr is a terminal."""
-    bar = tqdm(unit='image', leave=False, disable=None, delay=1)
+    bar = tqdm(unit='image', leave=False, disable=None, delay=delay)
     if not bar.disable:
         bar.total = sum(
             count_frames(path, stride, gap) if isinstance(path, Path) and is_video(path) else 1

@@ -131,8 +131,8 @@ class OVInferencer:
             of a video frame also has ``frame``, from 0, and ``seconds``.
 
         Raises:
-            ValueError: If a class name, the threshold or an image is unusable, a video is cut
-                short, or the calibration was made with other settings.
+            ValueError: If a class name, the threshold or an image is unusable, a video is
+                damaged, or the calibration was made with other settings.
             FileNotFoundError: If a path does not exist.
         """
         samples = self.stream(
@@ -145,7 +145,7 @@ class OVInferencer:
         )
         countable = isinstance(images, ImageSource | Sequence)  # others may run only once
         results = []
-        with progress_bar(list_sources(images if countable else ()), frame_stride) as bar:
+        with progress_bar(list_sources(images if countable else ()), frame_stride, delay=2) as bar:
             for sample in samples:
                 results.append(sample)
                 bar.update()
@@ -206,12 +206,15 @@ class OVInferencer:
         inputs, sample = self.prepare(
             image, calibration.classes if calibration else names, per_class
         )
-        sample.set_metainfo(dict(img_path=img_path))
+        threshold = self.threshold(score_thr, calibration)
+        # A detector may skip work on boxes under the floor, which can change the last bit of a
+        # score. A calibrated threshold is itself a score, so it gets none.
+        sample.set_metainfo(dict(img_path=img_path, score_floor=0 if calibration else threshold))
         with self.running():
             [sample] = self.model(inputs[None], [sample], mode='predict')
         sample = self._checked(sample, per_class)
         found = sample.pred_instances
-        found = found[found.scores > self.threshold(score_thr, calibration)]
+        found = found[found.scores > threshold]
         if calibration:
             found.labels = torch.tensor(calibration.labels_in(names))[found.labels]
             found.label_names = [names[label] for label in found.labels.tolist()]

@@ -90,7 +90,7 @@ class Totals:
         boxes: By class name.
         images: By class name, the photos and frames that hold it.
         unreadable: The ``file_name`` and ``error`` of each file that gave no image.
-        cut_short: Likewise, of each video that was read only in part.
+        damaged: Likewise, of each video that was read only in part.
     """
 
     photos: Counter[bool] = field(default_factory=Counter)
@@ -98,12 +98,12 @@ class Totals:
     boxes: Counter[str] = field(default_factory=Counter)
     images: Counter[str] = field(default_factory=Counter)
     unreadable: list[dict] = field(default_factory=list)
-    cut_short: list[dict] = field(default_factory=list)
+    damaged: list[dict] = field(default_factory=list)
 
     def add(self, source: Source, findings: Iterable[Finding], names: Sequence[str]) -> None:
         """Count a processed file."""
         if source.error:
-            problems = self.cut_short if source.count else self.unreadable
+            problems = self.damaged if source.count else self.unreadable
             problems.append(dict(file_name=str(source.path), error=source.error))
         for image, boxes in findings:
             (self.frames if 'frame' in image else self.photos)[bool(boxes)] += 1
@@ -114,12 +114,13 @@ class Totals:
     def lines(self, score_thr: float) -> Iterator[str]:
         """Yield the totals, then those of each class that was found."""
         counts = [f'Boxes above {score_thr:g}: {self.boxes.total()}.']
-        if self.photos or self.unreadable:
-            counts.append(f'Photos: {_split(self.photos)}, {len(self.unreadable)} unreadable.')
+        unreadable = Counter(is_video(file['file_name']) for file in self.unreadable)
+        if self.photos or unreadable[False]:
+            counts.append(f'Photos: {_split(self.photos)}, {unreadable[False]} unreadable.')
         if self.frames:
             counts.append(f'Video frames: {_split(self.frames)}.')
-        if self.cut_short:
-            counts.append(f'Videos cut short: {len(self.cut_short)}.')
+        if self.damaged or unreadable[True]:
+            counts.append(f'Videos: {len(self.damaged)} damaged, {unreadable[True]} unreadable.')
         yield ' '.join(counts)
         total = self.photos.total() + self.frames.total()
         for name, count in self.boxes.most_common():

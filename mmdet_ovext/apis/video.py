@@ -19,6 +19,7 @@ SUFFIXES = (
     *('.wmv', '.flv', '.3gp', '.ts', '.mts', '.m2ts', '.h264'),
 )
 DEFAULT_FPS = 25  # FFmpeg's own guess, for a stream that states no rate
+MAX_DAMAGED_RUN = 1000  # frames in a row that fail before the video counts as ended
 MAX_WRITTEN_SIDE = 8190  # of the MPEG-4 encoder, the one that every build of OpenCV has
 WRITTEN_FPS = (0.1, 120)  # likewise
 
@@ -59,29 +60,39 @@ def read_video(path: str | os.PathLike, stride: int = 1, gap: float = 0) -> Iter
         gap: Leave at least this many seconds between two that are taken.
 
     Raises:
-        ValueError: If no frame can be read or, after those that can, if the video ends earlier
-            than its header says.
+        ValueError: If no frame can be read or, after those that can, if some could not or the
+            video ends earlier than its header says.
     """
     capture, fps, stated = _open(path)
-    count, seconds, taken = 0, -math.inf, -math.inf
-    while capture.grab():
-        stamp = max(0, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
+    count, index, seconds, taken = 0, -1, -math.inf, -math.inf
+    for index in _decode(capture):
+        stamp = max(0.0, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
         seconds = stamp if stamp > seconds else seconds + 1 / fps  # a raw stream has no stamps
-        if count % stride == 0 and seconds - taken >= gap - 1e-6:
-            decoded, image = capture.retrieve()
-            if not decoded:
-                break
-            yield Frame(image, count, round(seconds, 3), fps)
+        if index % stride == 0 and seconds - taken >= gap - 1e-6:
+            converted, image = capture.retrieve()
+            if not converted:
+                continue
+            yield Frame(image, index, round(seconds, 3), fps)
             taken = seconds
         count += 1
     if not count:
         raise ValueError(f'{path}: the video holds no frame that can be read')
     # Many headers only estimate the count, from a duration that the sound may stretch.
     missing = stated / fps - (seconds + 1 / fps)
-    if count + 1 < stated and missing > min(1, 0.1 * stated / fps):
-        raise ValueError(
-            f'{path}: cut short or damaged: read up to {clock(seconds)} of {clock(stated / fps)}'
-        )
+    if index + 2 < stated and missing > min(1, 0.1 * stated / fps):
+        raise ValueError(f'{path}: cut short: read up to {clock(seconds)} of {clock(stated / fps)}')
+    if count <= index:
+        raise ValueError(f'{path}: damaged: {index + 1 - count:,} frames could not be read')
+
+
+def _decode(capture: cv2.VideoCapture) -> Iterator[int]:
+    """Step to each frame that decodes, and yield its number. OpenCV reports damage as the end."""
+    last = -1
+    for index in itertools.count():
+        if capture.grab():
+            yield (last := index)
+        elif index - last > MAX_DAMAGED_RUN:
+            return
 
 
 def count_frames(path: str | os.PathLike, stride: int = 1, gap: float = 0) -> int:

@@ -197,7 +197,7 @@ def test_a_damaged_video_gives_what_it_has_and_says_so(color_model, patches, fil
         path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
     dataset = detect_photos('in', 'red', 'out', model=color_model(), frame_stride=4)
     assert set(file_names(dataset)) == {'in/a.avi'} and 2 <= len(dataset['images']) <= 3
-    [cut], [unreadable] = dataset['info']['cut_short'], dataset['info']['unreadable']
+    [cut], [unreadable] = dataset['info']['damaged'], dataset['info']['unreadable']
     assert (cut['file_name'], unreadable['file_name']) == ('in/a.avi', 'in/b.mp4')
     assert cut['error'].endswith('of 0:00:02.0') and cut['error'] in capsys.readouterr().err
     assert sorted(os.listdir('out/drawn')) == ['.ovext-output', '00001_a.mp4']

@@ -1,23 +1,32 @@
 """OVInferencer on the real detectors, against the Runner's test loop on the same config."""
 
+import ast
 import json
+import os
+import re
+import socket
 from importlib.resources import files
+from string import ascii_lowercase as LETTERS
 
+import numpy as np
 import pytest
 import torch
 import transformers
-from mmdet.registry import MODELS
+from mmdet.apis import DetInferencer
+from mmdet.registry import MODELS, TRANSFORMS
 from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 from PIL import Image
 from safetensors.torch import save_file
 
-from mmdet_ovext.apis import OVInferencer
+from mmdet_ovext.apis import OVInferencer, calibrate, detect_photos, read_image
+from mmdet_ovext.apis.model_index import resolve_model
 from mmdet_ovext.checkpoints import load_weights
 from mmdet_ovext.paths import config_path, resource_path
 
-CLASSES = ['cat', 'Traffic_light', 'sink']
+CLASSES = ['cat', 'dump truck', 'truck', 'Dining_Table', 'sink', 'st. bernard']
+CLASSES += ['bow_(weapon)', 'bow_(decorative_ribbons)', 'a cat on the floor, asleep']
 
 
 @pytest.fixture(scope='module')
@@ -43,7 +52,7 @@ def grounding_config(tmp_path_factory):
     """MM-Grounding-DINO-T's config, shrunk, with seeded random weights as its load_from."""
     folder = tmp_path_factory.mktemp('grounding')
     words = ['[PAD]', *(f'[unused{i}]' for i in range(99)), '[UNK]', '[CLS]', '[SEP]', '[MASK]']
-    words += [*'.?[()]', 'cat', 'traffic', 'light', 'sink']
+    words += [*'.?[()],', 'cat', 'sink', *LETTERS, *(f'##{letter}' for letter in LETTERS)]
     (folder / 'vocab.txt').write_text('\n'.join(words))
     transformers.BertConfig(
         vocab_size=len(words),
@@ -147,3 +156,81 @@ def test_bf16_leaves_scores_and_boxes_with_fp32_digits(model, grounding_config, 
     for values in (found.scores, edges):
         assert values.dtype == torch.float32 and len(values) >= 20
         assert torch.isclose(values, values.bfloat16().float(), 1e-6, 0).float().mean() < 0.1
+
+
+@pytest.mark.filterwarnings('ignore')  # of COCO's classes and palette, which play no part
+@pytest.mark.parametrize('model', ['ov-dquo-mini', 'grounding'])
+def test_mmdets_inferencer_gives_the_same_boxes(model, grounding_config, data):
+    spec = resolve_model(grounding_config if model == 'grounding' else model)
+    ours = OVInferencer(spec.config.filename, device='cpu')
+    stock = DetInferencer(spec.config.filename, spec.weights, 'cpu', show_progress=False)
+    photo, prompts = str(data / 'cat.jpg'), [['cat'], ['traffic light', 'Cat']]
+    found = stock(
+        [photo] * 2, texts=prompts, batch_size=2, return_datasamples=True, return_vis=True
+    )
+    for sample, classes in zip(found['predictions'], prompts, strict=True):
+        assert_same(sample.pred_instances, ours(photo, classes, score_thr=0)[0].pred_instances)
+    assert [picture.shape for picture in found['visualization']] == [(300, 451, 3)] * 2
+
+
+@pytest.mark.parametrize(
+    'classes', ['can', CLASSES, [a + b for a in 'abcde' for b in LETTERS]], ids=len
+)
+def test_the_command_answers_each_entry_offline(
+    grounding_config, data, classes, tmp_path, monkeypatch
+):
+    """No class is lost, split or renamed, in one prompt or in several, and no sink is returned."""
+    config = Config.fromfile(grounding_config)
+    config.model.test_cfg.update(max_per_img=10_000, chunked_size=100)
+    (tmp_path / 'uncapped.py').write_text(config.pretty_text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(socket.socket, 'connect', lambda *_: pytest.fail('the network was used'))
+    options = dict(model='uncapped.py', score_thr=0, sink_discard='pair', draw=False)
+    dataset = detect_photos(data, classes, 'out', **options)
+    names = [classes] if isinstance(classes, str) else classes
+    assert [category['name'] for category in dataset['categories']] == names
+    ids = sorted(box['category_id'] for box in dataset['annotations'])
+    assert ids == sorted([*range(1, len(names) + 1)] * config.model.num_queries)
+    assert sorted(os.listdir()) == ['out', 'uncapped.py']
+
+
+@pytest.mark.parametrize('name, cause', [('(x)', 'has no tokens'), ('猫', 'reads English')])
+def test_a_name_that_the_model_cannot_read_is_quoted(grounding_config, data, tmp_path, name, cause):
+    with pytest.raises(ValueError, match=f'{re.escape(repr(name))}.*{cause}'):
+        detect_photos(data, ['cat', name], tmp_path, model=grounding_config)
+    assert len(detect_photos(data, 'cat', tmp_path, model=grounding_config)['images']) == 1
+
+
+def test_a_calibration_belongs_to_its_sink_settings(grounding_config, data, tmp_path):
+    file = tmp_path / 'cat.json'
+    calibrate(data, 'cat', 0.96, file, model=grounding_config, sinks=3, sink_discard='pair')
+    same = OVInferencer(grounding_config, sinks=3, sink_init='mean', sink_discard='pair')
+    assert len(same(data, 'cat', calibration=file)[0].pred_instances) == 0
+    with pytest.raises(ValueError, match='sinks: num_sinks was 3 and is now 24; discard was'):
+        OVInferencer(grounding_config)(data, 'cat', calibration=file)
+
+
+def test_compared_sinks_equal_their_own_runs(grounding_config, data):
+    image, variants = read_image(data / 'cat.jpg'), [None, dict(num_sinks=3, discard='pair')]
+    compared = OVInferencer(grounding_config).compare_sinks(image, ('cat',), variants)
+    for sample, count in zip(compared, (0, 3), strict=True):
+        alone = OVInferencer(grounding_config, sinks=count, sink_discard='pair')
+        assert_same(sample.pred_instances, alone(image, 'cat', score_thr=0)[0].pred_instances)
+
+
+@pytest.mark.parametrize('kind', ['turned.jpg', 'cmyk.jpg', 'grey.jpg', '16-bit.png', 'plain.webp'])
+def test_every_shipped_config_loads_photos_as_the_command_does(kind, patches, tmp_path):
+    """So ``tools/test.py`` sees the same upright pixels."""
+    exif = Image.Exif()
+    exif[0x0112] = 6 if kind == 'turned.jpg' else 1
+    grey = patches.convert('L')
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    photo = {'cmyk.jpg': patches.convert('CMYK'), 'grey.jpg': grey, '16-bit.png': deep}
+    photo.get(kind, patches).save(tmp_path / kind, exif=exif)
+    sources = ''.join(path.read_text('utf-8') for path in resource_path('configs').rglob('*.py'))
+    steps = set(re.findall(r"dict\(type='LoadImageFromFile'.*?\)", sources))
+    assert steps
+    for step in steps:
+        options = {x.arg: ast.literal_eval(x.value) for x in ast.parse(step).body[0].value.keywords}
+        loaded = TRANSFORMS.build(options)(dict(img_path=str(tmp_path / kind)))['img']
+        assert np.abs(loaded.astype(int) - read_image(tmp_path / kind)).max() <= 2, step

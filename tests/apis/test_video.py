@@ -1,3 +1,4 @@
+import re
 import resource
 import struct
 
@@ -37,9 +38,22 @@ def test_a_cut_video_gives_its_frames_and_then_an_error(film, patches, name):
     path = film(name, [patches] * 40)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     frames = []
-    with pytest.raises(ValueError, match=f'{name}: cut short .* of 0:00:04.0'):
+    with pytest.raises(ValueError, match=f'{name}: cut short: .* of 0:00:04.0'):
         frames.extend(read_video(path))
     assert 10 < len(frames) <= 21
+
+
+def test_damage_in_the_middle_costs_only_its_frames(film, patches):
+    path = film('a.avi', [patches] * 10)
+    content = bytearray(path.read_bytes())
+    start = [match.start() for match in re.finditer(b'\xff\xd8', content)][4]  # of the fifth JPEG
+    end = content.index(b'\xff\xd9', start)
+    content[start:end] = bytes(end - start)
+    path.write_bytes(content)
+    frames = []
+    with pytest.raises(ValueError, match='a.avi: damaged: 1 frames could not be read'):
+        frames.extend(read_video(path))
+    assert [frame.index for frame in frames] == [0, 1, 2, 3, 5, 6, 7, 8, 9]
 
 
 def test_bad_videos_are_named(film, patches, tmp_path, monkeypatch):

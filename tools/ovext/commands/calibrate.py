@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..imports import lasting_imports
 from ..options import (
     SOME_UNREADABLE,
     add_class_options,
@@ -41,8 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = {**class_options(args), **model_options(args)}
-
-    from mmdet_ovext.apis.calibration import calibrate
+    with lasting_imports():
+        from mmdet_ovext.apis.calibration import calibrate
 
     record = calibrate(
         args.inputs,

@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..imports import lasting_imports
 from ..options import (
     SOME_UNREADABLE,
     add_class_options,
@@ -43,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = {**class_options(args), **model_options(args)}
-
-    from mmdet_ovext.apis.detect import run_detection
+    with lasting_imports():
+        from mmdet_ovext.apis.detect import run_detection
 
     totals = run_detection(
         args.inputs,
@@ -55,4 +56,4 @@ def run(args: argparse.Namespace) -> int:
         draw=not args.no_draw,
         **options,
     )
-    return SOME_UNREADABLE if totals.unreadable or totals.cut_short else 0
+    return SOME_UNREADABLE if totals.unreadable or totals.damaged else 0
