@@ -44,7 +44,7 @@ def test_the_interpreted_kernel_passes_the_tests_of_the_op():
 
 
 @pytest.mark.skipif(INTERPRETED, reason='the interpreter compiles nothing')
-@pytest.mark.parametrize(('backward', 'dtype'), [(False, 'fp32'), (True, 'bf16')])
+@pytest.mark.parametrize(('backward', 'dtype'), [(False, 'fp32'), (True, 'bf16'), (True, 'fp64')])
 def test_kernel_compiles_for_an_a100(backward, dtype, monkeypatch, tmp_path):
     from triton.backends.compiler import GPUTarget
 
@@ -54,7 +54,8 @@ def test_kernel_compiles_for_an_a100(backward, dtype, monkeypatch, tmp_path):
     constants = dict(H=8, C=32, L=4, P=4, ROWS=32, COLUMNS=32, BACKWARD=backward)
     if not backward:
         constants |= {name: None for name in kernel.arg_names if name.startswith('grad_')}
-    types = dict.fromkeys(kernel.arg_names, '*fp32') | dict(value=f'*{dtype}', levels='*i64')
+    types = dict.fromkeys(kernel.arg_names, '*fp64' if dtype == 'fp64' else '*fp32')
+    types |= dict(value=f'*{dtype}', levels='*i64')
     types |= dict.fromkeys(('num_sums', 'sums_per_image', 'num_tokens'), 'i32')
     types |= dict.fromkeys(constants, 'constexpr')
     source = triton.compiler.ASTSource(kernel, types, constants)
