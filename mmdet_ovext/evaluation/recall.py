@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy  # loads scipy.stats, which is slow to import, on first use
 from mmdet.evaluation import bbox_overlaps
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 from numpy.typing import ArrayLike
-from scipy import stats
 
 HIT_IOU = 0.5
 
@@ -25,7 +25,9 @@ def share(flags: ArrayLike) -> float | None:
 def auc(positives: ArrayLike, negatives: ArrayLike) -> float | None:
     """Return the chance that a positive scores above a negative, with half for a tie."""
     pairs = np.size(positives) * np.size(negatives)
-    return float(stats.mannwhitneyu(positives, negatives).statistic / pairs) if pairs else None
+    return (
+        float(scipy.stats.mannwhitneyu(positives, negatives).statistic / pairs) if pairs else None
+    )
 
 
 @METRICS.register_module()
