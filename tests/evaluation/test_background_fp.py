@@ -1,6 +1,9 @@
 """Matching once and cutting equals the reference evaluators run once per threshold."""
 
 import json
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -189,3 +192,10 @@ def test_curve_by_hand(save):
     assert curve == dict(
         target=[0, 0.1, 0.25, 2], thr=[0.9, 0.7, 0.5, 0], FPR=[0, 0.1, 0.2, 0.3], AP=[0, 0, 1, 1]
     )
+
+
+def test_the_timing_job_agrees_with_hotcoco():
+    job = runpy.run_path(Path(__file__).resolve().parents[2] / 'benchmarks/jobs/scoring.py')
+    args = SimpleNamespace(images=40, classes=15, boxes=60, seed=0)
+    ours, theirs = (build(args, None)()['ap'] for build in (job['ours'], job['PEERS']['hotcoco']))
+    assert ours == pytest.approx(theirs, abs=1e-9) and len(set(ours)) == 5
