@@ -373,8 +373,7 @@ def test_building_needs_no_bert_weights_and_no_network(grounding, config, monkey
 
     monkeypatch.setattr(socket, 'getaddrinfo', refuse)
     monkeypatch.setattr(transformers.BertModel, 'from_pretrained', refuse)
-    with torch.device('meta'):
-        model = MODELS.build(config)
+    model = MODELS.build(config)
     assert not calls and len(model.language_model.bert.encoder.layer) == 12
 
 
