@@ -1,5 +1,6 @@
 """What a working installation runs on, for ``ovext doctor``. The network is not used."""
 
+import importlib.util
 import shutil
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from mmcv.ops import nms
 
 from ..checkpoints.safetensors_file import load_from_safetensors
 from ..compat import REPAIRS
+from ..ops.deformable import wants_triton
 from ..paths import resource_path
 from .devices import usable_device
 from .downloads import missing_downloads
@@ -57,9 +59,12 @@ def _check_device(status: Status, device: torch.device) -> None:
 
 
 def _check_ops(status: Status, device: torch.device) -> None:
+    triton = wants_triton(torch.empty(0, device=device))
+    if triton and not importlib.util.find_spec('triton'):
+        status.fixes['OVEXT_TRITON is set, but Triton is not installed'] = 'unset it'
     status.facts['Ops'] = {
         "mmcv's ops": 'stand-ins in PyTorch' if REPAIRS['mmcv_ext'] else 'compiled',
-        'deformable attention': "mmdet_ovext's, in PyTorch",
+        'deformable attention': "mmdet_ovext's, in " + ('Triton' if triton else 'PyTorch'),
         'deformable convolution': "mmdet_ovext's, in PyTorch",
     }
     try:  # a library built without CUDA imports well, and fails only here

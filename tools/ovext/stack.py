@@ -39,7 +39,7 @@ _FAILURES = (
         f"{PIP} install 'numpy<2'",
     ),
     (
-        r'OpenCV does not load',
+        r'ImportError: OpenCV does not load \((?!No module)',
         'OpenCV does not load, as on a server without libGL',
         f'{PIP} install --force-reinstall --no-deps opencv-python-headless',
     ),

@@ -57,6 +57,14 @@ def test_downloads_and_damaged_weights_are_named(monkeypatch, tmp_path):
     assert [str(cut) in problem for problem in found.fixes if 'mini' in problem] == [True]
 
 
+def test_the_triton_kernel_is_named_when_it_is_chosen(monkeypatch):
+    monkeypatch.setattr(status, 'read_index', dict)
+    monkeypatch.setenv('TRITON_INTERPRET', '1')
+    for chosen, path in (('0', 'PyTorch'), ('1', 'Triton')):
+        monkeypatch.setenv('OVEXT_TRITON', chosen)
+        assert status.read_status().facts['Ops']['deformable attention'].endswith(path)
+
+
 def test_a_server_without_libgl_is_told_the_fix(tmp_path):
     (tmp_path / 'cv2.py').write_text("raise ImportError('libGL.so.1: cannot open shared object')")
     paths = map(str, (tmp_path, resource_path('tools'), resource_path('.')))
@@ -97,6 +105,7 @@ def test_an_extension_for_another_torch_is_explained(stack, monkeypatch):
         (ValueError('numpy.dtype size changed, may indicate binary'), "install 'numpy<2'"),
         (ModuleNotFoundError("No module named 'pkg_resources'"), "install 'setuptools<80'"),
         (ModuleNotFoundError("No module named 'timm'"), 'pip install . '),
+        (ImportError("OpenCV does not load (No module named 'cv2')"), 'pip install . '),
         (KeyError('anything else'), 'new virtual environment'),
     ],
 )
