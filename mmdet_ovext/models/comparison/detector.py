@@ -36,21 +36,26 @@ class TransformersDetector(StrictLoading, BaseDetector):
         max_per_img: The most boxes for one prompt.
     """
 
-    #: The name of the class in transformers, which is imported only when it is built.
-    network_class: str
+    #: How the names of its classes start in transformers, which imports them only when asked.
+    family: str
 
     def __init__(self, repository: str, *, max_per_img: int = 300) -> None:
         super().__init__(data_preprocessor=dict(type='DetDataPreprocessor', bgr_to_rgb=True))
         self.max_per_img = max_per_img
         name = repository.removeprefix(HUB_PREFIX)
         source = (name != repository and downloaded_folder(name, *REPOSITORY_FILES)) or name
-        network = getattr(transformers, self.network_class)
+        network = getattr(transformers, f'{self.family}ForObjectDetection')
         try:
-            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-            if not isinstance(config, network.config_class):
-                raise ValueError(f'it holds a model of type {config.model_type!r}')
-            self.processor = transformers.AutoProcessor.from_pretrained(
-                source, trust_remote_code=False
+            settings, _ = network.config_class.get_config_dict(source)
+            if (kind := settings.get('model_type')) != network.config_class.model_type:
+                raise ValueError(f'its config.json gives the model type {kind!r}')
+            # OmDet-Turbo derives these again. Given them, transformers 5 always asks the hub.
+            settings.pop('backbone_kwargs', None)
+            config = network.config_class.from_dict(settings)
+            options = dict(config=config, trust_remote_code=False)
+            self.processor = getattr(transformers, f'{self.family}Processor')(
+                transformers.AutoImageProcessor.from_pretrained(source, **options),
+                transformers.AutoTokenizer.from_pretrained(source, **options),
             )
         except (OSError, ValueError) as error:
             raise ValueError(

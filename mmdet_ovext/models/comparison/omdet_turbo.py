@@ -24,7 +24,7 @@ class OmDetTurbo(TransformersDetector):
         **kwargs: Those of :class:`TransformersDetector`.
     """
 
-    network_class = 'OmDetTurboForObjectDetection'
+    family = 'OmDetTurbo'
 
     def __init__(self, *, nms_iou: float = 0.5, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -22,7 +22,7 @@ class OWLv2(TransformersDetector):
     boxes. transformers' post-processor would keep just the best name of each box.
     """
 
-    network_class = 'Owlv2ForObjectDetection'
+    family = 'Owlv2'
 
     def _answer(
         self, pixels: Tensor, size: tuple[int, int], names: Sequence[str], *, per_class: bool

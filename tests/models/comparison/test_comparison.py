@@ -1,6 +1,8 @@
 """OWLv2 and OmDet-Turbo, tiny and seeded, against transformers' processor and post-processor."""
 
 import json
+import shutil
+import socket
 import string
 from types import SimpleNamespace
 
@@ -17,6 +19,7 @@ from safetensors.torch import load_file, save_file
 
 from mmdet_ovext import OVInferencer
 from mmdet_ovext.apis.model_index import resolve_model
+from mmdet_ovext.models.comparison import OmDetTurbo
 
 NAMES = ['cat', 'red bus', 'dog']
 PHOTO = Image.fromarray(skimage.data.chelsea())  # 451 x 300
@@ -206,6 +209,22 @@ def test_loading_is_strict(models, name, tmp_path, value, fault):
 def test_the_other_models_folder_is_named(models):
     with pytest.raises(ValueError, match="no config and processor of OWLv2: .*'omdet-turbo'"):
         OVInferencer('owlv2', models['omdet-turbo'].folder, 'cpu')
+
+
+def test_omdets_timm_backbone_is_built_without_the_network(models, tmp_path, monkeypatch):
+    """transformers 4 saves the published model's backbone in this form."""
+    file = shutil.copytree(models['omdet-turbo'].folder, tmp_path / 'omdet') / 'config.json'
+    backbone = dict(
+        backbone='swin_tiny_patch4_window7_224',
+        backbone_config=None,
+        backbone_kwargs=dict(always_partition=True, img_size=640, out_indices=[1, 2, 3]),
+        use_timm_backbone=True,
+    )
+    file.write_text(json.dumps(json.loads(file.read_text()) | backbone))
+    for method in ('connect', 'send', 'sendall'):
+        monkeypatch.setattr(socket.socket, method, lambda *_: pytest.fail('the network was used'))
+    network = OmDetTurbo(repository=str(file.parent)).network
+    assert network.vision_backbone.vision_backbone.channels == [192, 384, 768]
 
 
 def test_the_benchmark_runs_on_batches_of_different_sizes(
