@@ -27,7 +27,7 @@ __name = __import__('os').environ.get('OVEXT_BENCHMARK') or 'lvis'
 if __name not in benchmarks:
     raise ValueError(f'OVEXT_BENCHMARK must be one of {", ".join(benchmarks)}, not {__name!r}')
 
-load_image = dict(type='LoadImageFromFile', imdecode_backend='pillow')
+load_image = dict(type='LoadImageFromFile')  # with mmdet's choice, Pillow, 16-bit grey turns white
 resize = dict(type='FixScaleResize', scale=(800, 1333), keep_ratio=True, backend='pillow')
 pack = dict(
     type='PackDetInputs',
