@@ -31,6 +31,7 @@ CAT_SHAPE = (300, 451)
 
 def glip_config(bert):
     """mmdet's own GLIP-T, with only its type changed."""
+    init_default_scope('mmdet')
     model = get_config(MMDET_CONFIG).model
     model.type = 'SinkGLIP'
     model.language_model.name = model.bbox_head.lang_model_name = bert
@@ -48,7 +49,6 @@ def spread_outputs(model):
 
 def build_pair(grounding, config):
     """Return our detector and mmdet's, with the same seeded weights."""
-    init_default_scope('mmdet')
     ours = grounding.seed_weights(MODELS.build(copy.deepcopy(config)))
     spread_outputs(ours)
     stock = MODELS.build({**copy.deepcopy(config), 'type': 'GLIP'}).eval()
