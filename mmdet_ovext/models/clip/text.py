@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from .cache import TensorCache, digest
 from .frozen import Frozen
@@ -121,7 +122,8 @@ class TextEncoder(Frozen):
     def _embed(self, names: Sequence[str], templates: Sequence[str]) -> Tensor:
         tokens = self._tokenize(names, templates).transpose(0, 1).flatten(0, 1)  # by template
         batches = tokens.to(self._device).split(SENTENCES_PER_BATCH)
-        embeddings = F.normalize(torch.cat([self._encode(batch) for batch in batches]), dim=-1)
+        progress = tqdm(batches, 'embedding names', leave=False, disable=None, delay=2)
+        embeddings = F.normalize(torch.cat([self._encode(batch) for batch in progress]), dim=-1)
         return F.normalize(embeddings.view(len(templates), len(names), -1).mean(dim=0), dim=-1)
 
     def _encode(self, sentences: Tensor) -> Tensor:

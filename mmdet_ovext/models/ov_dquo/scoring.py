@@ -33,8 +33,18 @@ def select_detections(
 ) -> InstanceData:
     """Keep the best pairs of a box, (Q, 4), and a class, (Q, C), that survive class-wise NMS."""
     queries, labels = torch.where((scores > score_thr) | scores.isnan())  # never hide a NaN
-    pairs = InstanceData(bboxes=boxes[queries], scores=scores[queries, labels], labels=labels)
-    return pairs[batched_nms(pairs.bboxes, pairs.scores, labels, iou_thr)[:max_boxes]]
+    values, order = scores[queries, labels].sort(descending=True, stable=True)
+    # Only better pairs suppress a pair, so the best few of a long vocabulary's mostly suffice.
+    count = max_boxes
+    while True:
+        count *= 4
+        best = order[:count]
+        kept = batched_nms(boxes[queries[best]], values[:count], labels[best], iou_thr)[:max_boxes]
+        if len(kept) == max_boxes or count >= len(order):
+            pairs = best[kept]
+            return InstanceData(
+                bboxes=boxes[queries[pairs]], scores=values[kept], labels=labels[pairs]
+            )
 
 
 def vote(kept: Tensor, boxes: Tensor, scores: Tensor, iou_thr: float) -> Tensor:
