@@ -38,6 +38,7 @@ def main() -> None:
     size = dict(shortest_edge=args.size, longest_edge=1333)
     processor = AutoImageProcessor.from_pretrained(MODEL, size=size)
     model = DetrForObjectDetection.from_pretrained(MODEL)
+    assert model.config.id2label is not None
     label_of = {name: label for label, name in model.config.id2label.items()}
     categories = dataset['categories']
     labels = [label_of[COCO_NAMES.get(c['name'], c['name'])] for c in categories]

@@ -39,7 +39,8 @@ def save_pixels(args: Namespace, folder: Path) -> None:
     import skimage.data
     from PIL import Image
 
-    photo = np.float32(Image.fromarray(skimage.data.chelsea()).resize(tuple(args.size[::-1])))
+    picture = Image.fromarray(skimage.data.chelsea()).resize(tuple(args.size[::-1]))
+    photo = np.asarray(picture, np.float32)
     np.save(folder / 'pixels.npy', np.ascontiguousarray((photo / 64 - 2).transpose(2, 0, 1)[None]))
 
 

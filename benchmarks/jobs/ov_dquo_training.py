@@ -8,6 +8,7 @@ import argparse
 import importlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -97,7 +98,8 @@ def authors(args: argparse.Namespace, folder: Path) -> Callable[[], dict]:
         raw = criterion(outputs, targets)
         losses = {key: raw[key] * w for key, w in criterion.weight_dict.items() if key in raw}
         optimizer.zero_grad()
-        sum(losses.values()).backward()
+        total: Any = sum(losses.values())
+        total.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_max_norm)
         optimizer.step()
         average.update(model)

@@ -67,7 +67,7 @@ def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = 
             f'unknown model {str(model)!r}: give one of {", ".join(entries)}, or a .py config'
         )
     config = read_config(config_file)
-    entry = entries.get(model) or by_config.get(config_file.resolve())
+    entry = entries.get(str(model)) or by_config.get(config_file.resolve())
 
     if weights is None and entry:
         weights = entry['Weights'] if is_remote(entry['Weights']) else root / entry['Weights']

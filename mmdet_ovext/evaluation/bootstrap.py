@@ -5,6 +5,7 @@ Shapes: R resamples, and the figures of ``AP_KEYS``.
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -40,9 +41,9 @@ def bootstrap_ap(answers: Sequence[Answer], truth: GroundTruth, resamples: int) 
     """
     image_ids, images = np.unique([answer.image_id for answer in answers], return_inverse=True)
     positive = np.array([truth.is_positive(answer) for answer in answers])
-    ranking = Ranking([answers[index] for index in np.flatnonzero(positive)], truth)
+    ranking = Ranking(list(compress(answers, positive)), truth)
 
-    negatives = [answers[index].scores for index in np.flatnonzero(~positive)]
+    negatives = [answer.scores for answer in compress(answers, ~positive)]
     scores = np.concatenate(negatives)
     order = np.argsort(scores)[::-1]
     scores, owners = scores[order], images[~positive].repeat(list(map(len, negatives)))[order]

@@ -97,7 +97,7 @@ def _launch(inputs: list[Tensor], output: Tensor, grads: list[Tensor] | None = N
         kernel[(triton.cdiv(sums, rows),)](
             *inputs,
             output,
-            *(grads or [None] * 3),
+            *(grads or (None, None, None)),
             sums,
             queries * heads,
             value.size(1),

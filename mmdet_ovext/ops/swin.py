@@ -16,7 +16,7 @@ class FastShiftWindowMSA(ShiftWindowMSA):
     def forward(self, query: Tensor, hw_shape: Sequence[int]) -> Tensor:
         batch, _, channels = query.shape
         tokens, msa = query.flatten(0, 1), self.w_msa
-        members, regions, places = self._windows(batch, *hw_shape, device=query.device)
+        members, regions, places = self._windows(batch, hw_shape[0], hw_shape[1], query.device)
         bias = msa.relative_position_bias_table[msa.relative_position_index].permute(2, 0, 1)
         bias = bias.contiguous()[None]
 

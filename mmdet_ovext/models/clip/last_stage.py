@@ -70,4 +70,5 @@ def _pointwise(conv: Any, x: Tensor) -> Tensor:
 
 def _halve(x: Tensor, dim: int) -> Tensor:
     """Average neighbouring pairs along an axis."""
-    return torch.lerp(*x.unflatten(dim, (-1, 2)).unbind(dim + 1), 0.5)
+    even, odd = x.unflatten(dim, (-1, 2)).unbind(dim + 1)
+    return torch.lerp(even, odd, 0.5)

@@ -8,6 +8,7 @@ held once, with their number beside them.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -65,7 +66,7 @@ def encode_prompts(
 ) -> list[BlockPrompt]:
     """Encode prompts, each a list of names' token ids, with the sinks after the names."""
     table, tokenizer = language_model.table, language_model.tokenizer
-    dot = tokenizer.convert_tokens_to_ids(['.'])
+    dot = cast(list[int], tokenizer.convert_tokens_to_ids(['.']))
     runs = [dot, [tokenizer.cls_token_id], [tokenizer.sep_token_id]]
     runs += [ids + dot for prompt in prompts for ids in prompt]
     # One look-up for all names, since a GPU waits for each list of ids that it is sent.

@@ -45,6 +45,19 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
     mmdet's ``BertModel`` is built as a :class:`BlockBert`.
     """
 
+    # The parent builds these, and mmdet has no type information.
+    encoder: Any
+    decoder: Any
+    pre_transformer: Any
+    forward_decoder: Any
+    text_feat_map: nn.Linear
+    query_embedding: nn.Embedding
+    memory_trans_fc: nn.Linear
+    memory_trans_norm: nn.LayerNorm
+    level_embed: nn.Parameter
+    embed_dims: int
+    num_queries: int
+
     ignored_checkpoint_keys = IGNORED_KEYS
     rename_checkpoint = staticmethod(from_transformers)
 

@@ -27,6 +27,8 @@ class SinkDetector(StrictLoading, BaseDetector, ABC):
     """
 
     language_model: Any
+    bbox_head: Any
+    extract_feat: Any
     test_cfg: Any
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict | list:
