@@ -58,12 +58,11 @@ class ProbingDataset(BaseDetDataset):
 
     def load_data_list(self) -> list[dict]:
         """Return one item per image that has a prompt."""
-        classes = self._metainfo.get('classes')
         source = ProbeSource(
             self.ann_file,
             images=self.data_prefix['img'],
             pope=[osp.join(self.data_root or '', path) for path in self.pope],
-            classes=[classes] if isinstance(classes, str) else classes,
+            classes=self._metainfo.get('classes'),
             available_only=self.available_only,
             negatives_per_image=self.negatives_per_image,
             seed=self.seed,

@@ -74,17 +74,22 @@ def pope_probes(
         ValueError: A photo or class is not in the data set, or a "no" has a box there.
     """
     category_ids = {category['name']: category['id'] for category in dataset['categories']}
-    image_ids = {image['id'] for image in dataset['images']}
+    files = {image['id']: image.get('file_name') for image in dataset['images']}
     boxed = {(box['image_id'], box['category_id']) for box in dataset['annotations']}
     splits: dict[str, set[Prompt]] = {name: set() for name in questions}
     asked, skipped = defaultdict(set), set()
     for split, prompts in splits.items():
         for question in questions[split]:
             where, name = question.where, question.name
-            if question.image_id not in image_ids:
+            if question.image_id not in files:
                 raise ValueError(
                     f'{where}: {question.file_name} is not in {ann_path}; POPE needs '
                     'instances_val2014.json, or available_only (--available-only) for a part of it'
+                )
+            if (file := files[question.image_id]) and _coco_id(str(file)) != question.image_id:
+                raise ValueError(
+                    f'{where}: image {question.image_id} of {ann_path} is {file}, not '
+                    f"{question.file_name}; POPE needs COCO's own image ids"
                 )
             if name not in category_ids:
                 raise ValueError(f'{where}: {name!r} is not among the categories of {ann_path}')
@@ -110,10 +115,14 @@ def _question(record: object, where: str) -> Question:
     image, text, label = (
         field(record, key, is_text, 'text').strip() for key in ('image', 'text', 'label')
     )
-    if not (photo := _PHOTO.fullmatch(image)):
+    if (image_id := _coco_id(image)) is None:
         raise ValueError(f"'image' must be a file name that ends in its COCO id, got {image!r}")
     if not (asked := _QUESTION.fullmatch(' '.join(text.split()))):
         raise ValueError(f"'text' must read 'Is there a ... in the image?', got {text!r}")
     if label.lower() not in ('yes', 'no'):
         raise ValueError(f"'label' must be yes or no, got {label!r}")
-    return Question(image, int(photo[1]), asked[1], label.lower() == 'yes', where)
+    return Question(image, image_id, asked[1], label.lower() == 'yes', where)
+
+
+def _coco_id(file_name: str) -> int | None:
+    return int(found[1]) if (found := _PHOTO.fullmatch(file_name)) else None

@@ -38,6 +38,11 @@ class ProbeSource:
     negatives_per_image: int | None = None
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        for key in ('pope', 'classes'):  # one path or name given alone is not a list of letters
+            if isinstance(value := getattr(self, key), str | os.PathLike):
+                object.__setattr__(self, key, [value])
+
     def files(self) -> list[FilePath]:
         """List the files that define the prompts, which no output may replace."""
         return [self.ann_file, *pope_files(self.pope).values()]
@@ -106,6 +111,10 @@ def read_ground_truth(path: FilePath, *, with_files: bool = True) -> dict:
         return read_annotations(path, with_files=with_files)
     if not os.path.isfile(path):
         raise FileNotFoundError(f'{path}: no such file')
+    if Path(os.path.abspath(path)).parent.parts[-2:] != ('ImageSets', 'Main'):
+        raise ValueError(
+            f'{path}: a VOC image set must lie in ImageSets/Main, with Annotations beside ImageSets'
+        )
     return read_voc(_voc_year(path), Path(path).stem)
 
 

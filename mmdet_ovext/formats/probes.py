@@ -19,19 +19,11 @@ class Probe:
     positive: tuple[bool, ...]
 
 
-def list_probes(
-    dataset: dict, *, negatives_per_image: int | None = None, seed: int = 0
-) -> list[Probe]:
+def list_probes(dataset: dict) -> list[Probe]:
     """List the prompts of every image that has any, both in the order of the data set.
 
     A class with any box in the image, even a crowd, is a positive prompt. Every other class is a
     negative one, except in LVIS, where only the image's ``neg_category_ids`` are.
-
-    Args:
-        dataset: The result of :func:`read_annotations`.
-        negatives_per_image: Keep at most this many negative prompts per image. The draw depends
-            only on the seed and the image and category ids, and a larger draw contains a smaller.
-        seed: Seed of that draw.
     """
     place = {category['id']: index for index, category in enumerate(dataset['categories'])}
     boxed = defaultdict(set)
@@ -47,7 +39,7 @@ def list_probes(
         asked = tuple(sorted(present | absent, key=place.__getitem__))
         if asked:
             probes.append(Probe(image['id'], asked, tuple(c in present for c in asked)))
-    return thin_probes(probes, negatives_per_image=negatives_per_image, seed=seed)
+    return probes
 
 
 def thin_probes(
@@ -58,7 +50,10 @@ def thin_probes(
     negatives_per_image: int | None = None,
     seed: int = 0,
 ) -> list[Probe]:
-    """Keep at most so many images, and prompts of each kind per image; None keeps all."""
+    """Keep at most so many images, and prompts of each kind per image; None keeps all.
+
+    A draw depends only on the seed and the ids, and a larger draw contains a smaller.
+    """
     limits = dict(
         max_images=max_images,
         positives_per_image=positives_per_image,

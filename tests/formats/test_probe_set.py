@@ -127,3 +127,25 @@ def test_draws_keep_what_an_image_has_and_grow_by_adding(shared):
     assert draw(max_images=64, seed=1).prompts() != draw(max_images=64).prompts()
     with pytest.raises(ValueError, match='max_images must be 1 or more, got 0'):
         draw(max_images=0)
+
+
+def test_pope_refuses_renumbered_images(pope, tmp_path):
+    ann = tmp_path / 'ann.json'
+    ann.write_text(ann.read_text().replace('7.jpg', '000000000123.jpg'))
+    with pytest.raises(ValueError, match=r'image 7 of .* is 000000000123\.jpg, not COCO_val2014_'):
+        pope({'p.json': [line(7, 'an apple', 'no')]})
+
+
+def test_one_class_or_pope_file_needs_no_list(pope, tmp_path):
+    files = {'p.json': [line(7, 'an apple', 'no'), line(9, 'a cat', 'no')]}
+    assert pope(files, classes='cat').prompts() == [(9, 1)]
+    source = ProbeSource(tmp_path / 'ann.json', pope=str(tmp_path / 'p.json'))
+    assert read_probe_set(source).prompts() == [(7, 3), (9, 1)]
+
+
+def test_an_image_set_elsewhere_is_not_taken_for_its_namesake(tmp_path):
+    for folder in ('ImageSets', 'MySets'):
+        (tmp_path / folder / 'Main').mkdir(parents=True)
+        (tmp_path / folder / 'Main/val.txt').write_text('000001')
+    with pytest.raises(ValueError, match='must lie in ImageSets/Main'):
+        read_probe_set(ProbeSource(tmp_path / 'MySets/Main/val.txt'))

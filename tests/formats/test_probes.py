@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from mmdet_ovext.formats import Probe, list_probes
+from mmdet_ovext.formats.probes import thin_probes
 
 
 def dataset(images, category_ids=(5, 1, 3)):
@@ -26,23 +27,23 @@ def test_lvis_asks_only_for_listed_negatives():
 
 
 def test_draw_is_seeded_even_and_independent_of_other_images():
-    many = dataset([dict(id=i) for i in range(500)], range(10))
-    probes = list_probes(many, negatives_per_image=2)
+    many = list_probes(dataset([dict(id=i) for i in range(500)], range(10)))
+    probes = thin_probes(many, negatives_per_image=2)
     assert all(probe.positive.count(False) == 2 for probe in probes)
     assert 3 in probes[1].category_ids
     assert all(70 < n < 130 for n in Counter(c for p in probes for c in p.category_ids).values())
 
-    alone = list_probes(dataset([dict(id=77)], range(10)), negatives_per_image=2)
+    alone = thin_probes(list_probes(dataset([dict(id=77)], range(10))), negatives_per_image=2)
     assert alone == [probes[77]]
-    assert list_probes(many, negatives_per_image=2, seed=1) != probes
-    larger = list_probes(many, negatives_per_image=3)
+    assert thin_probes(many, negatives_per_image=2, seed=1) != probes
+    larger = thin_probes(many, negatives_per_image=3)
     assert all(
         set(a.category_ids) < set(b.category_ids) for a, b in zip(probes, larger, strict=True)
     )
-    assert list_probes(many, negatives_per_image=99) == list_probes(many)
+    assert thin_probes(many, negatives_per_image=99) == many
 
 
 @pytest.mark.parametrize('count', [0, -1, 1.5, True])
 def test_impossible_draw_is_refused(count):
     with pytest.raises(ValueError, match='negatives_per_image'):
-        list_probes(dataset([]), negatives_per_image=count)
+        thin_probes([], negatives_per_image=count)
