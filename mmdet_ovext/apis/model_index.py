@@ -12,7 +12,7 @@ from ..checkpoints import read_state_dict
 from ..checkpoints.repository import HUB_PREFIX, is_repository
 from ..paths import resource_path
 
-DEFAULT_SCORE_THR = 0.3  # for a config that the index does not list; mmdet's own default
+DEFAULT_SCORE_THR = 0.3  # mmdet's own
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ class ModelSpec:
 def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = None) -> ModelSpec:
     """Look a model up in ``model-index.yml``, by name or by config file, or read any other config.
 
-    The weights are ``weights`` if given, else the index's, else the config's ``load_from``.
+    The weights are ``weights`` if given, else the index's, else the config's ``load_from``. The
+    score threshold is the index's, else the config's ``default_score_thr``.
 
     Raises:
         ValueError: If the name is unknown, the config does not load, or there are no weights.
@@ -83,7 +84,10 @@ def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = 
     if 'repository' in config.model and is_repository(str(weights)):
         config.model.repository = str(weights)  # the architecture and processor that go with them
 
-    score_thr = entry['Metadata']['Score Threshold'] if entry else DEFAULT_SCORE_THR
+    own_thr = config.get('default_score_thr', DEFAULT_SCORE_THR)
+    score_thr = entry['Metadata']['Score Threshold'] if entry else own_thr
+    if not isinstance(score_thr, int | float) or not 0 <= score_thr <= 1:
+        raise ValueError(f'{model}: default_score_thr must be between 0 and 1, got {score_thr!r}')
     return ModelSpec(config, str(weights), score_thr)
 
 

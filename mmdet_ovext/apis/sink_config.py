@@ -12,6 +12,7 @@ _TEMPLATE = """\
 {comments}
 _base_ = [{base}]
 load_from = {weights}
+default_score_thr = {score_thr}
 
 test_pipeline = [
     *(s for s in _base_.test_dataloader.dataset.pipeline if s['type'] != 'SinkPromptTransform'),
@@ -19,6 +20,12 @@ test_pipeline = [
 ]
 test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 """
+
+
+def config_files(spec: ModelSpec) -> list[str]:
+    """List a config's file and its bases. mmengine heads the text of each with its path."""
+    lines = spec.config.text.splitlines()
+    return [spec.config.filename, *(x for x in lines if os.path.isabs(x) and os.path.isfile(x))]
 
 
 def check_inheritable(spec: ModelSpec) -> None:
@@ -31,7 +38,7 @@ def check_inheritable(spec: ModelSpec) -> None:
 
 
 def sink_config(spec: ModelSpec, sinks: dict | None, comments: Sequence[str]) -> str:
-    """Return the text of a config that has the model's weights, and works from any folder.
+    """Return the text of a config with the model's weights and threshold, for use in any folder.
 
     Args:
         spec: The model.
@@ -50,6 +57,7 @@ def sink_config(spec: ModelSpec, sinks: dict | None, comments: Sequence[str]) ->
         comments='\n'.join(f'# {line}' for line in comments),
         base=inherited,
         weights=_literal(weights),
+        score_thr=spec.score_thr,
         sinks=', '.join(f'{key}={value!r}' for key, value in settings.items()),
     )
 

@@ -20,8 +20,8 @@ from ..evaluation.bootstrap import (
     interval,
     lucky_gain,
 )
+from ..evaluation.formatting import format_counts, format_interval
 from ..evaluation.matching import GroundTruth
-from ..evaluation.tables import format_interval
 from ..formats import FilePath, ProbeSet, ProbeSource, refuse_overwriting
 from ..formats.journal import Journal
 from ..formats.outputs import write_together
@@ -37,7 +37,7 @@ from .probing import (
     takes_sinks,
 )
 from .scoring import open_probe_set
-from .sink_config import check_inheritable, sink_config
+from .sink_config import check_inheritable, config_files, sink_config
 
 FORMAT_VERSION = 1
 IMAGES, PROMPTS = 64, 2  # the paper's sample: images, and prompts of each kind per image
@@ -90,7 +90,7 @@ def search_sinks(
     data = _draw_sample(source)
     truth = GroundTruth(data.dataset)
     _require_object(data, truth)
-    inputs = [*source.files(), spec.config.filename, spec.weights]
+    inputs = [*source.files(), *config_files(spec), spec.weights]
     refuse_overwriting(inputs, *(folder / name for name in OUTPUTS))
 
     inferencer = OVInferencer(model, weights, **model_options)
@@ -161,11 +161,7 @@ def format_search(summary: dict) -> str:
         lead = [f'{best[key] - figures[key]:.3f}', format_interval(entry['lead_interval'], '+')]
         lead.append('within noise' if entry['within_noise'] else '')
         rows.append(cells + (lead if place > 1 else [''] * len(lead)))
-    counts = (
-        f'{best["images"]} images, {best["positive_prompts"]} positive and '
-        f'{best["negative_prompts"]} negative prompts'
-    )
-    return '\n'.join([counts, AsciiTable(rows).table, *_verdict(summary)])
+    return '\n'.join([format_counts(best), AsciiTable(rows).table, *_verdict(summary)])
 
 
 def _verdict(summary: dict) -> list[str]:

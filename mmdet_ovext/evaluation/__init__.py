@@ -1,8 +1,9 @@
 """Metrics, and the arithmetic behind them."""
 
-from .background_fp import TARGETS, background_fp_metrics, format_scores
+from .background_fp import TARGETS, background_fp_metrics
 from .background_fp_metric import BackgroundFPMetric
 from .base_novel_metric import BaseNovelMetric
+from .formatting import format_scores
 from .fpr import allowed_false_positives, false_positive_rate, threshold_for_fpr
 from .matching import GroundTruth
 from .recall import ProposalRecallMetric

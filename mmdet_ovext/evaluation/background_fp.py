@@ -4,10 +4,9 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
-from terminaltables import AsciiTable
 
 from ..formats import Answer, Prompt
-from .average_precision import UNDEFINED, Ranking, mean_ap
+from .average_precision import Ranking, mean_ap
 from .fpr import count_above, false_positive_rate, thresholds_for_fpr
 from .matching import GroundTruth
 
@@ -112,38 +111,3 @@ def _operating_points(
         counts[f'FPR_{point}'] = boxes / len(negatives)
         counts[f'share_{point}'] = count_above(best, threshold) / len(negatives)
     return thresholds, counts
-
-
-def format_scores(metrics: Mapping[str, float]) -> str:
-    """Lay out the result of :func:`background_fp_metrics` for reading."""
-    splits = [key.removesuffix('/AP') for key in metrics if key.endswith('/AP')]
-    parts = [f'Split {name}: {_format_part(metrics, f"{name}/")}' for name in splits]
-    return '\n\n'.join([_format_part(metrics, ''), *parts])
-
-
-def _format_part(metrics: Mapping[str, float], prefix: str) -> str:
-    metrics = {key[len(prefix) :]: metrics[key] for key in metrics if key.startswith(prefix)}
-    titles = [*(f'FPR <= {target}' for target in TARGETS), f'score > {SCORE_FLOOR}']
-    groups = [key for key in ('APr', 'APc', 'APf') if key in metrics]
-    rows = [
-        ['operating point', 'AP', *groups, 'threshold', 'FPR', 'false boxes', 'prompts with one']
-    ]
-    for title, point in zip(titles, POINTS, strict=True):
-        aps = [format_ap(metrics[f'{key}_{point}']) for key in ('AP', *groups)]
-        threshold, fpr, boxes, share = (
-            metrics[f'{name}_{point}'] for name in ('thr', 'FPR', 'boxes', 'share')
-        )
-        rows.append([title, *aps, f'{threshold:.4f}', f'{fpr:.4f}', f'{boxes:.0f}', f'{share:.2%}'])
-    table = AsciiTable(rows)
-    table.justify_columns = dict.fromkeys(range(1, len(rows[0])), 'right')
-    uncut = (f'{key} {format_ap(metrics[key])}' for key in ('AP', 'AP50', 'AP_federated', *groups))
-    return (
-        f'{metrics["images"]:.0f} images, {metrics["positive_prompts"]:.0f} positive and '
-        f'{metrics["negative_prompts"]:.0f} negative prompts\n{table.table}\n'
-        f'With no threshold: {", ".join(uncut)}'
-    )
-
-
-def format_ap(ap: float) -> str:
-    """Show an AP to three places, as pycocotools does."""
-    return 'n/a' if ap == UNDEFINED else f'{ap:.3f}'

@@ -8,7 +8,8 @@ from mmengine.logging import print_log
 
 from ..formats import Answer, require_negative_prompt
 from .answer_metric import AnswerMetric
-from .background_fp import background_fp_metrics, format_scores
+from .background_fp import background_fp_metrics
+from .formatting import format_scores
 
 
 @METRICS.register_module()

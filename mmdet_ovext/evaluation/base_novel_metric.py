@@ -11,7 +11,7 @@ from terminaltables import AsciiTable
 from ..formats import Answer, select_classes
 from .answer_metric import AnswerMetric
 from .average_precision import Ranking, mean_ap
-from .background_fp import format_ap
+from .formatting import format_ap
 
 
 @METRICS.register_module()

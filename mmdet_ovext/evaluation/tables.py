@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ..formats.detection_files import as_text
 from .average_precision import UNDEFINED
-from .background_fp import AP_KEYS, SCORE_FLOOR, TARGETS, format_ap
+from .background_fp import AP_KEYS, SCORE_FLOOR, TARGETS
 from .bootstrap import CONFIDENCE
+from .formatting import format_ap, format_counts, format_interval
 
 _HEADS = ('Model', *(f'AP at FPR {t}' for t in TARGETS), f'AP, score > {SCORE_FLOOR}', 'AP')
 _SINK_KEYS = ('num_sinks', 'init', 'discard')
@@ -35,12 +36,8 @@ def markdown_tables(summary: dict) -> str:
 
 def ap_table(rows: Sequence[dict], prefix: str = '') -> str:
     """Tabulate the AP figures of one split, with gains over no sinks in brackets."""
-    images, positives, negatives = (
-        rows[0]['metrics'][prefix + key]
-        for key in ('images', 'positive_prompts', 'negative_prompts')
-    )
-    counts = f'{images:,} images, {positives:,} positive and {negatives:,} negative prompts.'
-    return f'{counts}\n\n{_table([_ap_cells(row, prefix) for row in rows])}'
+    counts = format_counts(rows[0]['metrics'], prefix)
+    return f'{counts}.\n\n{_table([_ap_cells(row, prefix) for row in rows])}'
 
 
 def csv_table(summary: dict) -> str:
@@ -67,28 +64,23 @@ def csv_table(summary: dict) -> str:
     return text.getvalue()
 
 
-def format_interval(bounds: Sequence[float] | None, sign: str = '') -> str:
-    """Show an interval. With ``sign='+'`` it is one of a difference."""
-    return 'n/a' if bounds is None else ' to '.join(f'{bound:{sign}.3f}' for bound in bounds)
-
-
 def _prefixes(summary: dict) -> list[str]:
     keys = summary['rows'][0]['metrics']
     return ['', *(key.removesuffix('AP') for key in keys if key.endswith('/AP'))]
 
 
 def _ap_cells(row: dict, prefix: str) -> list[str]:
-    cells = [_markdown_text(row['name'])]
+    cells, gains = [_markdown_text(row['name'])], row.get('gains', {})
     for key in (prefix + key for key in AP_KEYS):
-        gain = f' ({row["gains"][key]:+.3f})' if 'gains' in row else ''
+        gain = f' ({gains[key]:+.3f})' if key in gains else ''
         cells.append(format_ap(row['metrics'][key]) + gain)
     return cells
 
 
 def _interval_cells(row: dict, prefix: str) -> list[str]:
-    cells = [_markdown_text(row['name'])]
+    cells, gains = [_markdown_text(row['name'])], row.get('gains', {})
     for key in (prefix + key for key in AP_KEYS):
-        gain = f' ({format_interval(row["gain_intervals"][key], "+")})' if 'gains' in row else ''
+        gain = f' ({format_interval(row["gain_intervals"][key], "+")})' if key in gains else ''
         cells.append(format_interval(row['intervals'][key]) + gain)
     return cells
 

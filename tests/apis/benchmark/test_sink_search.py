@@ -85,3 +85,22 @@ def test_what_cannot_be_searched(ovext, toy, color_model, data, capsys):
     data.ann.write_text(json.dumps(dict(data.dataset, annotations=[])))
     assert ovext('search-sinks', '--model', toy(), *data.options) == 2
     assert 'no object to find' in capsys.readouterr().err
+
+
+def test_config_keeps_the_score_threshold_of_its_model(tmp_path):
+    (tmp_path / 'sinks.py').write_text(sink_config(resolve_model('gdino-mini'), None, []))
+    (mine := tmp_path / 'mine.py').write_text("_base_ = 'sinks.py'\n")
+    assert resolve_model(mine).score_thr == resolve_model('gdino-mini').score_thr != 0.3
+    mine.write_text("_base_ = 'sinks.py'\ndefault_score_thr = 20\n")
+    with pytest.raises(ValueError, match='default_score_thr must be between 0 and 1, got 20'):
+        resolve_model(mine)
+
+
+def test_a_search_does_not_replace_a_base_of_its_model(ovext, toy, data, capsys):
+    options = ['--sinks', '8', '--sink-init', 'mean', *data.options, *QUICK]
+    assert ovext('search-sinks', '--model', toy(), *options) == 0
+    before = Path('out/sinks.py').read_text()
+    Path('mine.py').write_text("_base_ = 'out/sinks.py'\n")
+    assert ovext('search-sinks', '--model', 'mine.py', *options) == 2
+    assert 'sinks.py could overwrite this input' in capsys.readouterr().err
+    assert Path('out/sinks.py').read_text() == before
