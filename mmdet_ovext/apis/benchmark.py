@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ..evaluation.average_precision import UNDEFINED
 from ..evaluation.background_fp import AP_KEYS, ap_against_fpr, background_fp_metrics, by_split
 from ..evaluation.bootstrap import RESAMPLES, bootstrap_ap, check_resamples, interval
 from ..evaluation.matching import GroundTruth
@@ -38,7 +39,7 @@ OUTPUTS = ('table.md', 'table.csv', 'scatter.png', 'curve.png', SUMMARY)
 
 
 def run_benchmark(
-    models: Sequence[Model],
+    models: FilePath | Sequence[Model],
     source: ProbeSource,
     out_dir: FilePath,
     *,
@@ -73,7 +74,7 @@ def run_benchmark(
         ValueError: An input is malformed, or ``out_dir`` has a model's answers for other settings.
     """
     folder, results = Path(out_dir), results or {}
-    named = _name_models(models, results)
+    named = _name_models([models] if isinstance(models, str | os.PathLike) else models, results)
     check_resamples(resamples, least=0)
     data = open_probe_set(source, with_files=bool(named))
     _check_paths(named, results, data, folder)
@@ -159,7 +160,8 @@ def _score_rows(rows: list[dict], folder: Path, data: ProbeSet, resamples: int) 
         intervals = {key: interval(samples) for key, (_, samples) in figures.items()}
         row = dict(row, metrics=metrics, intervals=intervals, curve=ap_against_fpr(answers, truth))
         if row['sinks']:
-            row['gains'] = {key: figures[key][0] - baseline[key][0] for key in figures}
+            defined = [key for key in figures if metrics[key] != UNDEFINED]
+            row['gains'] = {key: figures[key][0] - baseline[key][0] for key in defined}
             row['gain_intervals'] = {k: interval(figures[k][1] - baseline[k][1]) for k in figures}
         else:
             baseline = figures

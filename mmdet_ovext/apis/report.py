@@ -40,6 +40,11 @@ def write_report(
         raise ValueError('a report needs at least one run')
     if Path(out).suffix.lower() not in ('.html', '.htm'):
         raise ValueError(f'{out}: the name of the report must end in .html')
+    if source and all(map(os.path.isdir, paths)):
+        raise ValueError(
+            f'{paths[0]}: a benchmark is reported on its own data; --ann and the other data '
+            'options are for results files'
+        )
     refuse_overwriting([*paths, *(source.files() if source else ())], out)
 
     loaded = [(path, part) for path in paths for part in map(_summarize, load_runs(path, source))]

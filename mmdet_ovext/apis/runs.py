@@ -1,5 +1,6 @@
 """Any finished run as answers to prompts: a benchmark's folder, or a file of detections."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -81,15 +82,25 @@ def read_run(path: FilePath, data: ProbeSet) -> Run:
     """Read a detector's boxes. Those of (image, class) pairs that are no prompts are left out.
 
     Args:
-        path: A COCO results list, in which a prompt with no record was answered with no box. Or
-            the ``detections.json`` of ``ovext detect``, whose photos and classes alone then count.
+        path: A COCO results list, in which a prompt with no record was answered with no box;
+            standard error says if whole images have none. Or the ``detections.json`` of
+            ``ovext detect``, whose photos and classes alone then count.
         data: The prompts.
     """
     covered, found = read_results(path, data.dataset, data.source.ann_file)
+    is_list = covered is data.dataset
     names = {category['name'] for category in covered['categories']}
     if not names.issuperset(data.names.values()):
         classes = [name for name in data.names.values() if name in names]
         data = read_probe_set(replace(data.source, classes=classes), with_files=False)
     data = data.without(data.images.keys() - {image['id'] for image in covered['images']})
     answers = [found.get(prompt) or Answer.from_rows(*prompt, []) for prompt in data.prompts()]
+    silent = len(data.probes) - len({answer.image_id for answer in answers if len(answer.scores)})
+    if silent and is_list:  # a list, which does not say what was asked
+        note = (
+            f'{Path(path).name} has no box for {silent:,} of the {len(data.probes):,} images, '
+            'which count as answered. If the detector ran on a part, give the same data options.'
+        )
+        print(note, file=sys.stderr)
+        data = replace(data, notes=[*data.notes, note])
     return Run(str(path), answers, data)

@@ -53,11 +53,11 @@ def data_options(args: argparse.Namespace) -> dict:
     return {key: getattr(args, key) for key in keys}
 
 
-def probe_source(args: argparse.Namespace) -> 'ProbeSource | None':
-    """Return those options as a ``ProbeSource``, or None if there is no ``--ann``."""
+def probe_source(args: argparse.Namespace) -> 'ProbeSource':
+    """Return those options as a ``ProbeSource``."""
     from mmdet_ovext.formats import ProbeSource
 
-    return None if args.ann is None else ProbeSource(args.ann, **data_options(args))
+    return ProbeSource(args.ann, **data_options(args))
 
 
 def add_comparison_options(parser: argparse.ArgumentParser, defaults: str) -> None:

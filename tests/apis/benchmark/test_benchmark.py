@@ -174,3 +174,30 @@ def test_pope_gets_a_table_per_split(ovext, shared):
     assert [line['negative_prompts'] for line in csv_rows()[1:]] == ['9'] * 3
     table = Path('out/table.md').read_text()
     assert '497 of 500 images' in table and '## popular' in table
+
+
+def test_a_list_for_a_part_of_the_images_is_pointed_out(ovext, data, capsys):
+    boxes = [dict(box, score=0.5) for box in data.dataset['annotations']]
+    Path('all.json').write_text(json.dumps(boxes))
+    Path('part.json').write_text(json.dumps(boxes[:5]))
+    assert ovext('score', 'all.json', *data.options) == 0
+    assert 'no box' not in capsys.readouterr().err
+    for command in (['score'], ['report'], ['benchmark', *QUICK, '--results', 'x']):
+        assert ovext(*command, 'part.json', *data.options) == 0
+        assert 'part.json has no box for 19 of the 24 images' in capsys.readouterr().err
+
+
+def test_a_report_refuses_data_options_that_it_would_ignore(ovext, toy, data, capsys):
+    run_benchmark(str(toy()), ProbeSource(data.ann, data.photos), 'out', resamples=0)
+    for options in (['--classes', 'red'], ['--ann', data.ann]):
+        assert ovext('report', 'out', *options) == 2
+        assert 'are for results files' in capsys.readouterr().err
+
+
+def test_data_with_nothing_to_find_still_has_rates(ovext, toy, data):
+    data.ann.write_text(json.dumps(dict(data.dataset, annotations=[])))
+    assert ovext('benchmark', '--model', toy(), *data.options, *QUICK) == 0
+    assert [(line['AP'], line['AP_gain']) for line in csv_rows()] == [('', '')] * 2
+    assert [line['boxes_score0.25'] for line in csv_rows()] == ['66', '18']
+    assert '0.000' not in Path('out/table.md').read_text()
+    assert ovext('report', 'out') == 0

@@ -7,8 +7,8 @@ from ..data_options import (
     add_comparison_options,
     add_data_options,
     comparison_options,
-    data_options,
     exit_status,
+    probe_source,
 )
 from ..options import add_device_options
 
@@ -50,13 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from mmdet_ovext.apis.benchmark import OUTPUTS, run_benchmark
     from mmdet_ovext.evaluation.tables import ap_table
-    from mmdet_ovext.formats import ProbeSource
 
     if len(results := dict(args.results)) < len(args.results):
         raise ValueError('two --results have the same name')
     summary = run_benchmark(
         args.model,
-        ProbeSource(args.ann, **data_options(args)),
+        probe_source(args),
         args.out,
         results=results,
         device=args.device,

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from ..data_options import add_data_options, probe_source
+from ..data_options import add_data_options, data_options, probe_source
 from ..options import SOME_UNREADABLE
 
 
@@ -23,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from mmdet_ovext.apis.report import write_report
 
-    problems = write_report(args.runs, args.out, probe_source(args))
+    if args.ann is None and any(data_options(args).values()):
+        raise ValueError('the data options need --ann, and are for results files only')
+    problems = write_report(args.runs, args.out, None if args.ann is None else probe_source(args))
     for problem in problems:
         print(f'not in the gallery: {problem}', file=sys.stderr)
     print(f'wrote {args.out}')

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..data_options import add_data_options, data_options
+from ..data_options import add_data_options, data_options, probe_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mmdet_ovext.apis import format_scores, score_results
-    from mmdet_ovext.formats import ProbeSource, refuse_overwriting, write_json
+    from mmdet_ovext.formats import refuse_overwriting, write_json
 
     if args.json:
-        refuse_overwriting(
-            [args.results, *ProbeSource(args.ann, pope=args.pope).files()], args.json
-        )
+        refuse_overwriting([args.results, *probe_source(args).files()], args.json)
     scores = score_results(args.results, args.ann, **data_options(args))
     print(format_scores(scores))
     if args.json:

@@ -7,8 +7,8 @@ from ..data_options import (
     add_comparison_options,
     add_data_options,
     comparison_options,
-    data_options,
     exit_status,
+    probe_source,
 )
 from ..options import add_model_choice
 
@@ -36,11 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mmdet_ovext.apis.sink_search import CONFIG, format_search, search_sinks
-    from mmdet_ovext.formats import ProbeSource
 
     summary = search_sinks(
         args.model,
-        ProbeSource(args.ann, **data_options(args)),
+        probe_source(args),
         args.out,
         weights=args.weights,
         fpr=args.fpr,
