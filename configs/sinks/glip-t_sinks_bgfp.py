@@ -16,4 +16,4 @@ test_pipeline = [
     *(_base_.load_image, _base_.resize, _base_.pack),
     dict(type='SinkPromptTransform', num_sinks=24, init='mean', discard='argmax'),
 ]
-test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
+val_dataloader = test_dataloader = dict(dataset=dict(pipeline=test_pipeline))

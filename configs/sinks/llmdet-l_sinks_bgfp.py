@@ -11,4 +11,4 @@ model = dict(
 
 resize = dict(_base_.resize, scale=(1000, 1560))
 test_pipeline = [_base_.load_image, resize, *_base_.test_pipeline[2:]]
-test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
+val_dataloader = test_dataloader = dict(dataset=dict(pipeline=test_pipeline))

@@ -2,4 +2,4 @@
 _base_ = 'mm-gdino-t_sinks_bgfp-coco.py'
 
 test_pipeline = [*_base_.test_pipeline[:-1], {**_base_.test_pipeline[-1], 'num_sinks': 0}]
-test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
+val_dataloader = test_dataloader = dict(dataset=dict(pipeline=test_pipeline))

@@ -1,7 +1,8 @@
 # MM-Grounding-DINO-T with sinks on COCO val2017, whatever OVEXT_BENCHMARK says.
 _base_ = 'mm-gdino-t_sinks_bgfp.py'
 
-test_dataloader = dict(
+data_root = _base_.benchmarks.coco.data_root
+val_dataloader = test_dataloader = dict(
     dataset=dict(
         _delete_=True,
         type='ProbingDataset',

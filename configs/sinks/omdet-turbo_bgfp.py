@@ -3,4 +3,4 @@ _base_ = ['../_base_/datasets/bgfp.py', '../_base_/default_runtime.py']
 
 model = dict(type='OmDetTurbo', repository='hf-hub:omlab/omdet-turbo-swin-tiny-hf', nms_iou=0.5)
 
-test_dataloader = dict(dataset=dict(pipeline=[_base_.load_image, _base_.pack]))
+val_dataloader = test_dataloader = dict(dataset=dict(pipeline=[_base_.load_image, _base_.pack]))

@@ -1,7 +1,8 @@
-"""OVEXT_BENCHMARK picks the data set of a background-FP config."""
+"""What every background-FP config defines, and how OVEXT_BENCHMARK picks its data."""
 
 import pytest
 
+PATTERN = '(?!_base_).*bgfp'
 LLMDET = 'sinks/llmdet-l_sinks_bgfp.py'
 
 
@@ -26,3 +27,11 @@ def test_a_config_named_after_its_data_ignores_it(read):
 def test_an_unknown_name(read):
     with pytest.raises(ValueError, match="one of lvis, pope, coco, voc, not 'pop'"):
         read(LLMDET, dict(OVEXT_BENCHMARK='pop'))
+
+
+def test_validation_is_the_test(name, read):
+    """mmdet's eval_metric.py builds the test's data set, but the evaluator of the validation."""
+    config = read(name, {})
+    assert config.val_evaluator == config.test_evaluator == dict(type='BackgroundFPMetric')
+    assert config.val_dataloader == config.test_dataloader and config.val_cfg
+    assert config.data_root == config.test_dataloader.dataset.data_root

@@ -26,6 +26,7 @@ benchmarks = dict(
 __name = __import__('os').environ.get('OVEXT_BENCHMARK') or 'lvis'
 if __name not in benchmarks:
     raise ValueError(f'OVEXT_BENCHMARK must be one of {", ".join(benchmarks)}, not {__name!r}')
+data_root = benchmarks[__name]['data_root']
 
 load_image = dict(type='LoadImageFromFile')  # with mmdet's choice, Pillow, 16-bit grey turns white
 resize = dict(type='FixScaleResize', scale=(800, 1333), keep_ratio=True, backend='pillow')
@@ -38,11 +39,13 @@ pack = dict(
     ),
 )
 
-test_dataloader = dict(
+val_dataloader = test_dataloader = dict(
     batch_size=1,
     num_workers=2,
     sampler=dict(type='DefaultSampler', shuffle=False),
     dataset=dict(type='ProbingDataset', test_mode=True, **benchmarks[__name]),
 )
-test_evaluator = dict(type='BackgroundFPMetric')
+# mmdet's eval_metric.py builds `val_evaluator`, which the Runner takes only with the other two.
+val_evaluator = test_evaluator = dict(type='BackgroundFPMetric')
+val_cfg = dict(type='ValLoop')
 test_cfg = dict(type='TestLoop')
