@@ -121,4 +121,6 @@ def _pool(
     peak = logits.detach().amax(2, keepdim=True)
     weights = (logits - peak).exp_()
     kept = F.dropout(weights, attn.dropout, attn.training)
-    return peak, weights.sum(2, keepdim=True), kept.sum(2, keepdim=True), kept @ vision
+    with torch.autocast(vision.device.type, enabled=False):  # not yet a mean: fp16 would overflow
+        sums = kept @ vision.to(kept.dtype)
+    return peak, weights.sum(2, keepdim=True), kept.sum(2, keepdim=True), sums

@@ -61,3 +61,14 @@ def test_autocast_leaves_the_residual_in_fp32(monkeypatch):
         torch.testing.assert_close(fuse(block, *inputs), exact, atol=0.1, rtol=0)
         block.gamma_v.zero_()
         assert torch.equal(fuse(block, *inputs)[0][1], block.layer_norm_v(inputs[0])[0])
+
+
+@pytest.mark.skipif(torch.__version__ < '2.2', reason='no fp16 autocast on the CPU')
+@torch.no_grad()
+def test_fp16_autocast_survives_a_sum_over_many_tokens():
+    block = make_block().float()
+    block.layer_norm_v.bias.fill_(4)  # 30,000 equal tokens then sum to more than fp16's 65,504
+    inputs = torch.ones(1, 30_000, 6), torch.randn(1, 3, 10), torch.zeros(1, 3)
+    exact = fuse(block, *inputs)
+    with torch.autocast('cpu', torch.float16):
+        torch.testing.assert_close(fuse(block, *inputs), exact, atol=0.05, rtol=0)
