@@ -12,17 +12,22 @@ _QUALIFIER = re.compile(r'\(.*?\)+')
 _SEPARATOR = re.compile(r'[_.?]')
 
 
-def tokenize_names(tokenizer: PreTrainedTokenizerBase, names: Sequence[str]) -> list[list[int]]:
-    """Return the token ids of each name, without delimiters.
+def clean_name(name: str) -> str:
+    """Return the words of a name that the model reads.
 
     As in mmdet, parts in parentheses are left out and ``_`` is a space. So are ``.`` and ``?``,
     which these models know only as the end of a name.
+    """
+    return ' '.join(_SEPARATOR.sub(' ', _QUALIFIER.sub('', name)).split())
+
+
+def tokenize_names(tokenizer: PreTrainedTokenizerBase, names: Sequence[str]) -> list[list[int]]:
+    """Return the token ids of each :func:`clean_name`, without delimiters.
 
     Raises:
         ValueError: If a name has no tokens, or one that is unknown or reserved.
     """
-    cleaned = [_SEPARATOR.sub(' ', _QUALIFIER.sub('', name)) for name in names]
-    name_ids = tokenizer(cleaned, add_special_tokens=False)['input_ids']
+    name_ids = tokenizer(list(map(clean_name, names)), add_special_tokens=False)['input_ids']
     reserved = set(tokenizer.all_special_ids)
     for name, ids in zip(names, name_ids, strict=True):
         if not ids:

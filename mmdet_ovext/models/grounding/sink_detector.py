@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ...checkpoints import StrictLoading
 from ..samples import prompted_names, store_answers
-from .prompt_tokens import split_into_prompts, tokenize_names
-from .sinks import Sinks, read_sinks
+from .prompt_tokens import clean_name, split_into_prompts, tokenize_names
+from .sinks import NO_SINKS, Sinks, read_sinks
 
 NameIds = Sequence[list[int]]  # the token ids of each name of one prompt
 
@@ -38,6 +38,22 @@ class SinkDetector(StrictLoading, BaseDetector, ABC):
                 'training pipeline'
             )
         return super().loss(batch_inputs, batch_data_samples)
+
+    def get_tokens_and_prompts(self, text: str | Sequence[str], *args: Any, **kwargs: Any) -> Any:
+        """Give mmdet's ``loss`` the names of a class list as ``predict`` reads them.
+
+        mmdet would cut a name at a dot, and teach as background the boxes of a class that has no
+        tokens or lies past the end of the prompt.
+        """
+        if not isinstance(text, str):
+            name_ids = tokenize_names(self.language_model.tokenizer, text)
+            if len(prompts := self._split(text, name_ids, NO_SINKS, max_names=-1)) > 1:
+                raise ValueError(
+                    f'a training prompt has room for {len(prompts[0])} of its {len(text)} classes: '
+                    "put fewer classes in each, as mmdet's RandomSamplingNegPos does"
+                )
+            text = list(map(clean_name, text))
+        return super().get_tokens_and_prompts(text, *args, **kwargs)
 
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True

@@ -225,8 +225,8 @@ def test_berts_weights_are_read_only_to_start_training(small_config, tmp_path):
     torch.testing.assert_close(model.language_model.bert.state_dict(), expected.state_dict())
 
 
-def losses(grounding, model, **options):
-    batch = grounding.make_batch([skimage.data.chelsea()], [NAMES], **options)
+def losses(grounding, model, names=NAMES, **options):
+    batch = grounding.make_batch([skimage.data.chelsea()], [names], **options)
     batch['data_samples'][0].gt_instances = InstanceData(
         bboxes=torch.tensor([[10.0, 20, 150, 110]]), labels=torch.tensor([1])
     )
@@ -245,6 +245,24 @@ def test_training_equals_mmdet(grounding, ours, stock):
     torch.testing.assert_close(layer.weight.grad, stock_layer.weight.grad, atol=1e-2, rtol=1e-2)
     with pytest.raises(ValueError, match='not used in training'):
         losses(grounding, ours, sinks={})
+
+
+def test_training_reads_names_as_testing_does(grounding, ours, stock):
+    terms, _ = losses(grounding, ours, ('Cat_(pet)', 'st. bernard', 'what?'))
+    expected, _ = losses(grounding, stock, ('cat', 'st bernard', 'what'))
+    torch.testing.assert_close(terms, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ('names', 'error'),
+    [
+        (('cat', '(x)'), r"'\(x\)' has no tokens"),
+        (tuple(map(str, range(130))), 'room for 127 of its 130 classes'),
+    ],
+)
+def test_training_loses_no_class(grounding, ours, names, error):
+    with pytest.raises(ValueError, match=error):
+        losses(grounding, ours, names)
 
 
 def test_mmdets_detector_refuses_sinks(grounding, stock):
