@@ -59,7 +59,6 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
     num_queries: int
 
     ignored_checkpoint_keys = IGNORED_KEYS
-    rename_checkpoint = staticmethod(from_transformers)
 
     def __init__(self, language_model: dict, *args: Any, **kwargs: Any) -> None:
         if language_model.get('type') != 'FrozenBert':
@@ -73,6 +72,17 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
         for layer in self.decoder.layers:
             layer.cross_attn_text.register_forward_pre_hook(_no_key_positions, with_kwargs=True)
         use_fast_layers(self)
+
+    def rename_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Convert transformers' layout, and spell out the scale of plain dot products.
+
+        mmdet's fine-tuning configs learn a scale, starting from a checkpoint that has none.
+        """
+        state, heads = from_transformers(state), 'bbox_head.cls_branches'
+        if any(key.startswith(heads) for key in state):
+            return state
+        own = self.get_submodule(heads).named_parameters(heads, remove_duplicate=False)
+        return state | {key: torch.zeros_like(x) for key, x in own if key.endswith('.log_scale')}
 
     @property
     def max_prompt_tokens(self) -> int:

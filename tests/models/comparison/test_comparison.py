@@ -144,6 +144,11 @@ def test_per_class_equals_one_call_for_each_class(models, name, photo):
     assert_same(ours(model, NAMES, photo, per_class=True), one_by_one(model, NAMES, photo))
 
 
+def test_a_phrase_with_punctuation_is_one_class(models, name):
+    phrase = ['st. jo, a cat.']
+    assert_same(ours(models[name], phrase), theirs(models[name], phrase))
+
+
 def test_the_image_is_encoded_once(models, name):
     network, calls = models[name].ours.model.network, []
     encoder = network.owlv2.vision_model if name == 'owlv2' else network.encoder

@@ -11,6 +11,7 @@ import torch
 from mmdet.apis import DetInferencer
 from mmdet.registry import MODELS
 from mmengine import Config
+from mmengine.hub import get_config
 from mmengine.registry import init_default_scope
 from mmengine.runner import Runner, get_state_dict, save_checkpoint
 
@@ -89,6 +90,36 @@ def small_glip(grounding, tmp_path):
     )
     config.merge_from_dict(dict(model=model))
     return config
+
+
+@pytest.mark.parametrize('name', ['glip-t', 'llmdet-t'])
+def test_a_phrase_with_punctuation_is_one_class(name, request, grounding, shrink):
+    phrase = "Dr. Lee's well-fed cat (tabby), asleep: is it on a mat? Yes!"
+    words = "dr lee's well-fed cat, asleep: is it on a mat yes!"
+    glip = name == 'glip-t'
+    model = (request.getfixturevalue('small_glip') if glip else shrink(config_file(name))).model
+    init_default_scope('mmdet')
+    ours = grounding.seed_weights(MODELS.build(copy.deepcopy(model)))
+    stock = MODELS.build({**model, 'type': model.type.removeprefix('Sink')}).eval()
+    stock.load_state_dict(ours.state_dict())
+    found = grounding.predict(ours, (phrase,), size=64)
+    expected = grounding.predict(stock, (words,), size=64).scores.sort(descending=True).values
+    assert set(found.label_names) == {phrase}
+    torch.testing.assert_close(found.scores, expected, atol=1e-4, rtol=0)
+
+
+def test_mmdets_fine_tuning_config_starts_from_gdinos_weights(grounding, shrink):
+    """It adds a learned scale to the logits, which the checkpoint lacks."""
+    model = shrink(config_file('gdino-t')).model
+    init_default_scope('mmdet')
+    plain = grounding.seed_weights(MODELS.build(copy.deepcopy(model)))
+    recipe = get_config('mmdet::grounding_dino/grounding_dino_swin-t_finetune_16xb2_1x_coco.py')
+    model.bbox_head = recipe.model.bbox_head
+    scaled = grounding.seed_weights(MODELS.build(model))
+    scaled.load_state_dict(plain.state_dict())
+    assert [head.log_scale.item() for head in scaled.bbox_head.cls_branches] == [0] * 3
+    with pytest.raises(ValueError, match='3 keys unexpected.*log_scale'):
+        plain.load_state_dict(scaled.state_dict())
 
 
 @pytest.mark.parametrize(
