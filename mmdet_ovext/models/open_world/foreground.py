@@ -8,8 +8,8 @@ autoencoder learns from objects, and a low error is the sign.
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # loads scipy.stats, which is slow to import, on first use
 import torch
-from scipy import special, stats
 from torch import Tensor, nn
 from torchvision.ops import roi_align
 
@@ -120,11 +120,11 @@ def weight_table(foreground: Tensor, background: Tensor) -> tuple[Tensor, Tensor
     samples = [errors.double().clamp(min=1e-6).numpy() for errors in (foreground, background)]
     low, high = np.quantile(np.concatenate(samples), [0.005, 0.995])
     grid = np.linspace(low, high, TABLE_SIZE)
-    fg, bg = (stats.exponweib.logpdf(grid, *_fit_weibull(errors)) for errors in samples)
-    return torch.from_numpy(grid), torch.from_numpy(special.expit(fg - bg))
+    fg, bg = (scipy.stats.exponweib.logpdf(grid, *_fit_weibull(errors)) for errors in samples)
+    return torch.from_numpy(grid), torch.from_numpy(scipy.special.expit(fg - bg))
 
 
 def _fit_weibull(errors: np.ndarray) -> tuple[float, ...]:
     """Start from the plain Weibull: from scipy's own start, narrow samples end far off."""
-    shape, _, scale = stats.weibull_min.fit(errors, floc=0)
-    return stats.exponweib.fit(errors, 1, shape, floc=0, scale=scale)
+    shape, _, scale = scipy.stats.weibull_min.fit(errors, floc=0)
+    return scipy.stats.exponweib.fit(errors, 1, shape, floc=0, scale=scale)
