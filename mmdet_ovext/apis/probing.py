@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from tqdm import tqdm
 
 from ..datasets.transforms.sink_prompt import SinkPromptTransform
@@ -90,7 +91,8 @@ def answer_probes(
         except OSError as error:
             skip(probe.image_id, f'{photo}: {error.strerror}')
             continue
-        if journal.get(f'photo/{probe.image_id}') != stamp:
+        stored = journal.get(f'photo/{probe.image_id}') == stamp
+        if not (stored and _has_annotated_sides(photo, data.images[probe.image_id])):
             pending.append((probe, stamp))
 
     title, total = Path(inferencer.settings['model']).stem, len(data.probes)
@@ -122,6 +124,12 @@ def stored_answers(journal: Journal, variant: Variant, data: ProbeSet) -> Iterat
 
 def _key(variant: Variant, image_id: ImageId) -> str:
     return f'{describe_sinks(variant)}/{image_id}'
+
+
+def _has_annotated_sides(photo: Path, image: dict) -> bool:
+    """Tell from the header alone whether the annotation still fits a photo that was answered."""
+    with Image.open(photo) as picture:
+        return sorted(picture.size) == sorted([image['width'], image['height']])  # EXIF may turn it
 
 
 def _read_photo(data: ProbeSet, image_id: ImageId) -> np.ndarray:

@@ -201,3 +201,13 @@ def test_data_with_nothing_to_find_still_has_rates(ovext, toy, data):
     assert [line['boxes_score0.25'] for line in csv_rows()] == ['66', '18']
     assert '0.000' not in Path('out/table.md').read_text()
     assert ovext('report', 'out') == 0
+
+
+def test_stored_answers_are_not_scored_against_a_resized_annotation(ovext, toy, data, capsys):
+    command = ['benchmark', '--model', toy(), *data.options, *QUICK]
+    assert ovext(*command) == 0
+    data.dataset['images'][4].update(width=200, height=20)
+    data.ann.write_text(json.dumps(data.dataset))
+    assert ovext(*command) == 1
+    assert 'annotation says 200 x 20' in capsys.readouterr().err
+    assert summary()['rows'][0]['metrics']['images'] == 23
