@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from ..formats import FilePath, read_json, refuse_overwriting
-from ..formats.detection_files import Finding, coco_pieces, csv_pieces
+from ..formats.detection_files import COCO_OPENING, CSV_OPENING, Finding, coco_pieces, csv_pieces
 from ..formats.journal import Journal
-from ..formats.outputs import PictureFolder, write_together
+from ..formats.outputs import PictureFolder, refuse_foreign, write_together
 from ..prompts import Classes, class_names
 from .detection_run import DetectionRun, Source
 from .footage import OUTPUT_MARKER, check_stride, distinct_files, progress_bar
 from .inferencer import OVInferencer, check_threshold
-from .summary import Totals, describe_file, printable, say
+from .summary import OPENING, Totals, describe_file, printable, say
 
 RESULTS_FILE, TABLE_FILE, SUMMARY_FILE = 'detections.json', 'detections.csv', 'summary.txt'
+_OPENINGS = {RESULTS_FILE: COCO_OPENING, TABLE_FILE: CSV_OPENING, SUMMARY_FILE: OPENING}
 JOURNAL_FILE = 'unfinished.journal'
 PICTURES_FOLDER = 'drawn'
 
@@ -53,7 +54,7 @@ def run_detection(
 
     Raises:
         ValueError: If an argument is unusable, or ``out_dir`` holds an unfinished run with other
-            settings.
+            settings or a file of the user's under the name of an output.
         OSError: If an input is missing or an output cannot be written.
     """
     names = class_names(classes)
@@ -62,9 +63,11 @@ def run_detection(
     files, out_dir = distinct_files(inputs), Path(out_dir)
     if out_dir.exists() and not out_dir.is_dir():
         raise ValueError(f'{out_dir}: the output folder is a file')
-    outputs = [out_dir / name for name in (RESULTS_FILE, TABLE_FILE, SUMMARY_FILE, JOURNAL_FILE)]
+    outputs = [out_dir / name for name in (*_OPENINGS, JOURNAL_FILE)]
     others = [classes if isinstance(classes, os.PathLike) else None, calibration]
     check_outputs([*files, *others], outputs, out_dir / PICTURES_FOLDER)
+    for name, opening in _OPENINGS.items():
+        refuse_foreign(out_dir / name, opening)
 
     inferencer = OVInferencer(model, **model_options)
     score_thr = inferencer.threshold(score_thr, calibrated)

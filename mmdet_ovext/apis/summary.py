@@ -13,6 +13,7 @@ from ..formats.detection_files import Finding
 from .detection_run import Source, to_instances
 from .video import clock, is_video
 
+OPENING = 'Boxes above '  # of every summary
 MAX_GAP = 1.0  # seconds: a class that flickers off for no longer stays in one time span
 
 
@@ -113,7 +114,7 @@ class Totals:
 
     def lines(self, score_thr: float) -> Iterator[str]:
         """Yield the totals, then those of each class that was found."""
-        counts = [f'Boxes above {score_thr:g}: {self.boxes.total()}.']
+        counts = [f'{OPENING}{score_thr:g}: {self.boxes.total()}.']
         unreadable = Counter(is_video(file['file_name']) for file in self.unreadable)
         if self.photos or unreadable[False]:
             counts.append(f'Photos: {_split(self.photos)}, {unreadable[False]} unreadable.')

@@ -21,6 +21,10 @@ CSV_COLUMNS = (
     'y2',
 )
 
+#: How every file of each kind begins, which tells it from a user's own file of that name.
+COCO_OPENING = '{"info": {"format_version": '
+CSV_OPENING = f'\ufeff{",".join(CSV_COLUMNS)}\r\n'  # without the mark, Excel misreads accents
+
 
 class Box(NamedTuple):
     """One detection, in pixels of the upright image. ``label`` indexes the classes."""
@@ -72,7 +76,7 @@ def _annotation(annotation_id: int, image_id: int, box: Box) -> dict:
 
 def csv_pieces(names: Sequence[str], findings: Iterable[Finding]) -> Iterator[str]:
     """Yield the text of a table with one row per box."""
-    yield '\ufeff' + _csv_line(CSV_COLUMNS)  # without the mark, Excel misreads accents
+    yield CSV_OPENING
     for image, boxes in findings:
         place = image['id'], as_text(image['file_name']), image.get('frame'), image.get('seconds')
         for box in boxes:

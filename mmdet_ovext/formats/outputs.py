@@ -25,6 +25,17 @@ def refuse_overwriting(inputs: Iterable[str | os.PathLike], *outputs: str | os.P
                 raise ValueError(f'{path}: the output {output} could overwrite this input')
 
 
+def refuse_foreign(path: Path, opening: str) -> None:
+    """Raise ``ValueError`` if a file is there already, and does not begin as ours do."""
+    if path.is_file():
+        with path.open('rb') as file:
+            if file.read(len(expected := opening.encode())) != expected:
+                raise ValueError(
+                    f'{path} does not look like an output of this command, and would be replaced: '
+                    'move it, or choose another output'
+                )
+
+
 @contextmanager
 def atomic_path(path: str | os.PathLike, suffix: str = '') -> Iterator[Path]:
     """Name a temporary file that takes the place of ``path`` once the block has succeeded.

@@ -210,3 +210,19 @@ def test_a_class_file_is_read_and_never_replaced(color_model, patches):
     assert [x['name'] for x in dataset['categories']] == ['blue', 'a red thing, on the left']
     with pytest.raises(ValueError, match='summary.txt: the output summary.txt could overwrite'):
         detect_photos('a.png', Path('summary.txt'), '.', model=color_model())
+
+
+@pytest.mark.parametrize(
+    'name, content',
+    [
+        ('summary.txt', 'Notes on the field trip\n'),
+        ('detections.csv', 'date,species\n'),
+        ('detections.json', '{"info": {"year": 2017}, "images": []}'),
+    ],
+)
+def test_a_users_file_under_the_name_of_an_output_is_kept(patches, name, content):
+    save(patches, 'a.png')
+    Path(name).write_text(content)
+    with pytest.raises(ValueError, match=f'{name} does not look like an output'):
+        detect_photos('a.png', 'red', '.', model='never loaded')
+    assert Path(name).read_text() == content and sorted(os.listdir()) == ['a.png', name]
