@@ -10,6 +10,7 @@ MAX_CLASSES = 50_000
 MAX_NAME_LENGTH = 500
 _MAX_FILE_LENGTH = MAX_CLASSES * (MAX_NAME_LENGTH + 1)
 _NOT_TEXT = re.compile('[\0\ud800-\udfff]')  # how bytes of another encoding arrive
+_MARKUP = re.compile(r'[\[{]|[-*•]\s|\d+[.:)]\s')
 
 
 def class_names(text: Classes) -> tuple[str, ...]:
@@ -70,6 +71,11 @@ def _read_class_file(path: os.PathLike) -> tuple[str, ...]:
             if re.search('[\t;]|",|,\\S', name) or (len(names) == 1 and ',' in name):
                 raise ValueError(
                     f'{name[:60]!r} looks like several classes or columns: give one name per line'
+                )
+            if _MARKUP.match(name):
+                raise ValueError(
+                    f'{name[:60]!r} looks like JSON, YAML or a numbered list: give one name per '
+                    'line, and nothing else'
                 )
         return class_names(names)
     except (FileNotFoundError, IsADirectoryError):

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -20,8 +21,10 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
-    args = _parser().parse_args(argv)
+    args = build_parser().parse_args(argv)
     os.environ.setdefault('OPENCV_LOG_LEVEL', 'ERROR')  # its warning on a bad video misleads
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot encode must end no run
+        sys.stdout.reconfigure(errors='backslashreplace')
     try:
         return args.run(args)
     except (ValueError, OSError) as error:
@@ -32,7 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of the command, with a subcommand for each module in ``commands``."""
     parser = _Parser(
         prog='ovext', description='Open-vocabulary detection, and how far to trust it.'
     )

@@ -2,12 +2,14 @@
 
 import argparse
 import os
+import re
 from pathlib import Path
 
 DEFAULT_MODEL = 'llmdet-t'
 SOME_UNREADABLE = 1  # an exit status
 SINK_INITS = ('random', 'mean', 'brackets', 'dots')
 SINK_DISCARDS = ('argmax', 'pair', 'joint')
+_LIST = re.compile(r'[^\W\d][,;][^\W\d]|\s\.\s+\S')  # 'cat,dog', or Grounding DINO's 'cat . dog'
 _MODEL_KEYS = ('model', 'weights', 'device', 'precision', 'sinks', 'sink_init', 'sink_discard')
 
 
@@ -30,10 +32,17 @@ def add_class_options(parser: argparse.ArgumentParser) -> None:
 def class_options(args: argparse.Namespace) -> dict:
     """Return those options as the keyword arguments ``classes`` and ``per_class``."""
     for name in args.classes or ():
-        if name.lower().endswith('.txt') or (Path(name).suffix and os.path.isfile(name)):
+        # A bare word is a class even beside a folder of that name.
+        exists = os.path.exists(name) and (Path(name).suffix or os.sep in name)
+        if exists or name.lower().endswith('.txt'):
             raise ValueError(
-                f'--classes takes names, and {name!r} is a file: give inputs before --classes, '
-                'and a list of names as --classes-file'
+                f'--classes takes names, and {name!r} is a file or folder: give inputs before '
+                '--classes, and a list of names as --classes-file'
+            )
+        if _LIST.search(name):
+            raise ValueError(
+                f'{name!r} looks like several classes: put spaces between them, as in '
+                '--classes cat "traffic light"'
             )
     return dict(classes=args.classes or args.classes_file, per_class=args.per_class)
 

@@ -1,8 +1,10 @@
 """The command, with the shipped model on the photos in scikit-image's wheel."""
 
 import importlib
+import io
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -87,6 +89,13 @@ def test_an_absent_class_alone_finds_nothing_and_succeeds(main, capsys):
     assert (settings['per_class'], settings['score_thr']) == (True, 0.25)
 
 
+def test_a_name_that_the_terminal_cannot_show_is_escaped(main, monkeypatch):
+    shutil.copy(PHOTOS / 'chelsea.png', 'café.png')
+    monkeypatch.setattr(sys, 'stdout', io.TextIOWrapper(io.BytesIO(), 'ascii', write_through=True))
+    assert main(['detect', 'café.png', '--classes', 'cat', *MINI]) == 0
+    assert sys.stdout.buffer.getvalue().startswith(rb'caf\xe9.png: cat ')
+
+
 @pytest.mark.parametrize(
     'arguments, message',
     [
@@ -102,6 +111,10 @@ def test_an_absent_class_alone_finds_nothing_and_succeeds(main, capsys):
             'no attention sinks',
         ),
         ('detect a.jpg --classes cat a.jpg', "'a.jpg' is a file"),
+        ('detect a.jpg --classes cat ./', "'./' is a file or folder"),
+        ('detect a.jpg --classes cat,dog', "'cat,dog' looks like several classes"),
+        ('detect a.jpg --classes "cat . dog ."', 'looks like several classes'),
+        ('detect a.jpg --classes "st. bernard, wet" 1,000 --model yolo', 'unknown model'),
         ('detect a.jpg --classes mine.txt', 'as --classes-file'),
         ('detect a.jpg --classes-file gone.txt', 'gone.txt: no such file'),
         ('detect a.jpg --classes cat --frame-stride 0', 'frame stride'),
@@ -113,7 +126,7 @@ def test_an_absent_class_alone_finds_nothing_and_succeeds(main, capsys):
 )
 def test_a_mistake_is_one_line(main, capsys, arguments, message):
     Path('a.jpg').touch()
-    assert main(arguments.split()) == 2
+    assert main(shlex.split(arguments)) == 2
     out, err = capsys.readouterr()
     assert out == '' and err.count('\n') == 1 and message in err
     assert os.listdir() == ['a.jpg']

@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..imports import lasting_imports
 from ..options import add_class_options, add_model_options, class_options, model_options
 
 
@@ -23,9 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmdet_ovext.apis.attention import save_attention
-
     options = dict(layer=args.layer, **class_options(args), **model_options(args))
+    with lasting_imports():
+        from mmdet_ovext.apis.attention import save_attention
+
     save_attention(args.photo, out=args.out, **options)
     print(f'wrote {args.out}')
     return 0
