@@ -135,7 +135,7 @@ def calibrate(
         write_together({out: [json.dumps(record, indent=2), '\n']})
         pictures.remove_stale()
         journal.finish()
-    for line in _report(record, out, folder):
+    for line in _report(record, out, folder, inferencer.score_thr):
         say(line)
     return record
 
@@ -191,10 +191,10 @@ def _show(rank: int, suspect: _Suspect, names: Sequence[str], pictures: PictureF
     }
 
 
-def _report(record: dict, out: Path, folder: Path) -> Iterator[str]:
+def _report(record: dict, out: Path, folder: Path, default_thr: float) -> Iterator[str]:
     counts = record['images']
     yield (
-        f'Threshold {record["score_thr"]:.4f}: with {CONFIDENCE:.0%} confidence, at most '
+        f'Threshold {record["score_thr"]:.4g}: with {CONFIDENCE:.0%} confidence, at most '
         f'{100 * record["alarm_rate"]:g}% of empty images get any box.'
     )
     yield (
@@ -203,6 +203,12 @@ def _report(record: dict, out: Path, folder: Path) -> Iterator[str]:
     )
     if not counts['alarms'] and record['score_thr']:
         yield 'The highest-scoring image sets it. With more images it would usually be lower.'
+    if record['score_thr'] < default_thr:
+        yield (
+            f"It is below the model's own {default_thr:g}, so an image that holds a class may get "
+            'many stray boxes. To count or locate objects, detect without the calibration: a '
+            'higher threshold keeps the rate too.'
+        )
     yield 'This is a rate per image, for images like these: the same scenes, light and weather.'
     if counts['frames']:
         yield (

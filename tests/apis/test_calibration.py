@@ -54,7 +54,7 @@ def test_the_file_the_pictures_and_the_printout(capsys, calibrated, model):
     assert sorted(os.listdir()) == ['empty', 'gate-highest', 'gate.json']
     out = capsys.readouterr().out
     assert 'Threshold 0.5664: with 95% confidence, at most 30%' in out
-    assert '  0.574 red: empty/19.png' in out
+    assert '  0.574 red: empty/19.png' in out and 'stray boxes' not in out
 
 
 def test_detect_flags_the_images_that_the_file_counts(calibrated, model):
@@ -135,9 +135,10 @@ def test_a_video_is_sampled_sparsely(model, film, capsys):
     assert 'frames 2.5 s apart to be independent' in out and 'a.mkv at 0:00:25.0' in out
 
 
-def test_images_without_boxes_count_as_empty(model):
+def test_images_without_boxes_count_as_empty(model, capsys):
     record = calibrate('empty', 'blue', 0.3, 'gate.json', model=model)
     assert (record['score_thr'], record['images']['photos'], record['highest']) == (0, 20, [])
+    assert "below the model's own 0.3" in capsys.readouterr().out
 
 
 def test_an_interrupted_calibration_continues(calibrated, model, monkeypatch):
