@@ -1,20 +1,25 @@
-"""A detector simple enough that its answers can be worked out by hand."""
+"""A detector whose answers can be worked out by hand, a shrunken real one, and their inputs."""
 
 import os
 import signal
 import traceback
 import warnings
+from string import ascii_lowercase as LETTERS
 
 import cv2
 import numpy as np
 import pytest
 import torch
+import transformers
 from mmdet.registry import MODELS
 from mmengine.config import Config
 from mmengine.model import BaseModel
+from mmengine.registry import DefaultScope
 from mmengine.structures import InstanceData
 from PIL import Image
 from safetensors.torch import save_file
+
+from mmdet_ovext.paths import config_path
 
 COLORS = ('red', 'green', 'blue')
 
@@ -79,6 +84,45 @@ def color_model(tmp_path_factory):
         return folder / 'colors.py'
 
     return write
+
+
+@pytest.fixture(scope='session')
+def grounding_config(tmp_path_factory):
+    """MM-Grounding-DINO-T's config, shrunk, with seeded random weights as its load_from."""
+    folder = tmp_path_factory.mktemp('grounding')
+    words = ['[PAD]', '-', *(f'[unused{i}]' for i in range(98))]
+    words += ['[UNK]', '[CLS]', '[SEP]', '[MASK]']  # at BERT's own ids
+    words += [*'.?[()],', 'cat', 'sink', *LETTERS, *(f'##{letter}' for letter in LETTERS)]
+    (folder / 'vocab.txt').write_text('\n'.join(words))
+    transformers.BertConfig(
+        vocab_size=len(words),
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+    ).save_pretrained(folder)
+
+    config = Config.fromfile(config_path('sinks/mm-gdino-t_sinks_bgfp-coco.py'))
+    shrunk = dict(
+        num_queries=30,
+        language_model=dict(name=str(folder)),
+        backbone=dict(embed_dims=12, depths=[1, 1, 1, 1]),
+        neck=dict(in_channels=[24, 48, 96]),
+        encoder=dict(num_layers=1),
+        decoder=dict(num_layers=1),
+        test_cfg=dict(max_per_img=20),
+    )
+    config.merge_from_dict(dict(model=shrunk, load_from=str(folder / 'seeded.safetensors')))
+    config.test_dataloader.dataset.pipeline[1].scale = (96, 160)
+    (folder / 'tiny.py').write_text(config.pretty_text)
+
+    torch.manual_seed(0)
+    with DefaultScope.overwrite_default_scope('mmdet'):
+        model = MODELS.build(config.model)
+    for parameter in model.parameters():  # a fresh model all but ignores its text
+        parameter.data = torch.randn_like(parameter) * 0.1 + (parameter == 1)
+    save_file({key: value.clone() for key, value in model.state_dict().items()}, config.load_from)
+    return folder / 'tiny.py'
 
 
 @pytest.fixture

@@ -11,14 +11,12 @@ from string import ascii_lowercase as LETTERS
 import numpy as np
 import pytest
 import torch
-import transformers
 from mmdet.apis import DetInferencer
 from mmdet.registry import MODELS, TRANSFORMS
 from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 from PIL import Image
-from safetensors.torch import save_file
 
 from mmdet_ovext.apis import OVInferencer, calibrate, detect_photos, read_image
 from mmdet_ovext.apis.model_index import resolve_model
@@ -45,44 +43,6 @@ def data(tmp_path_factory):
     )
     (folder / 'val.json').write_text(json.dumps(dataset))
     return folder
-
-
-@pytest.fixture(scope='module')
-def grounding_config(tmp_path_factory):
-    """MM-Grounding-DINO-T's config, shrunk, with seeded random weights as its load_from."""
-    folder = tmp_path_factory.mktemp('grounding')
-    words = ['[PAD]', *(f'[unused{i}]' for i in range(99)), '[UNK]', '[CLS]', '[SEP]', '[MASK]']
-    words += [*'.?[()],', 'cat', 'sink', *LETTERS, *(f'##{letter}' for letter in LETTERS)]
-    (folder / 'vocab.txt').write_text('\n'.join(words))
-    transformers.BertConfig(
-        vocab_size=len(words),
-        hidden_size=16,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        intermediate_size=16,
-    ).save_pretrained(folder)
-
-    config = Config.fromfile(config_path('sinks/mm-gdino-t_sinks_bgfp-coco.py'))
-    shrunk = dict(
-        num_queries=30,
-        language_model=dict(name=str(folder)),
-        backbone=dict(embed_dims=12, depths=[1, 1, 1, 1]),
-        neck=dict(in_channels=[24, 48, 96]),
-        encoder=dict(num_layers=1),
-        decoder=dict(num_layers=1),
-        test_cfg=dict(max_per_img=20),
-    )
-    config.merge_from_dict(dict(model=shrunk, load_from=str(folder / 'seeded.safetensors')))
-    config.test_dataloader.dataset.pipeline[1].scale = (96, 160)
-    (folder / 'tiny.py').write_text(config.pretty_text)
-
-    torch.manual_seed(0)
-    with DefaultScope.overwrite_default_scope('mmdet'):
-        model = MODELS.build(config.model)
-    for parameter in model.parameters():  # a fresh model all but ignores its text
-        parameter.data = torch.randn_like(parameter) * 0.1 + (parameter == 1)
-    save_file({key: value.clone() for key, value in model.state_dict().items()}, config.load_from)
-    return folder / 'tiny.py'
 
 
 def runner_predictions(config_file, weights, data):
@@ -194,10 +154,9 @@ def test_the_command_answers_each_entry_offline(
     assert sorted(os.listdir()) == ['out', 'uncapped.py']
 
 
-@pytest.mark.parametrize('name, cause', [('(x)', 'has no tokens'), ('猫', 'reads English')])
-def test_a_name_that_the_model_cannot_read_is_quoted(grounding_config, data, tmp_path, name, cause):
-    with pytest.raises(ValueError, match=f'{re.escape(repr(name))}.*{cause}'):
-        detect_photos(data, ['cat', name], tmp_path, model=grounding_config)
+def test_a_refused_name_leaves_the_folder_usable(grounding_config, data, tmp_path):
+    with pytest.raises(ValueError, match='has no tokens'):
+        detect_photos(data, ['cat', '(x)'], tmp_path, model=grounding_config)
     assert len(detect_photos(data, 'cat', tmp_path, model=grounding_config)['images']) == 1
 
 
