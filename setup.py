@@ -45,6 +45,8 @@ setup(
     entry_points={'console_scripts': ['ovext = ovext.cli:main']},
     cmdclass={'build_py': BuildWithResources},
     install_requires=[
+        # cv2 comes with mmengine. Naming it here would set its two builds against each other.
+        'filelock>=3.12',
         'hotcoco>=1.3,<2',
         'huggingface_hub>=0.26',
         'lvis>=0.5.3',
