@@ -92,18 +92,6 @@ class Journal:
         """Return the key's value, or None."""
         return self._first('SELECT value FROM entries WHERE key = ?', _blob(key))
 
-    def items(self) -> Iterator[tuple[str, bytes]]:
-        """Yield each key and value, one at a time, in the order in which they were stored."""
-        with self._errors():
-            for key, value in self._db.execute('SELECT key, value FROM entries ORDER BY rowid'):
-                yield key.decode(errors='surrogatepass'), value
-
-    def __iter__(self) -> Iterator[str]:
-        return (key for key, _ in self.items())
-
-    def __contains__(self, key: str) -> bool:
-        return self._first('SELECT 1 FROM entries WHERE key = ?', _blob(key)) is not None
-
     def __len__(self) -> int:
         return self._first('SELECT count(*) FROM entries')
 

@@ -14,15 +14,13 @@ def path(tmp_path):
     return tmp_path / 'new' / 'run.journal'
 
 
-def test_entries_come_back_in_order(path):
+def test_entries_come_back(path):
     odd = os.fsdecode(b'caf\xe9.jpg')
     with Journal(path, SETTINGS) as journal:
         for key, value in (('b', b'1'), (odd, b''), ('a', b'\0'), ('b', b'2')):
             journal.put(key, value)
     with Journal(path, dict(reversed(SETTINGS.items()))) as journal:
-        assert list(journal.items()) == [(odd, b''), ('a', b'\0'), ('b', b'2')]
-        assert (list(journal), len(journal)) == ([odd, 'a', 'b'], 3)
-        assert odd in journal and 'c' not in journal
+        assert (journal.get('a'), len(journal)) == (b'\0', 3)
         assert (journal.get('b'), journal.get(odd), journal.get('c')) == (b'2', b'', None)
         journal.finish()
     assert list(path.parent.iterdir()) == []
@@ -38,7 +36,7 @@ def test_a_kill_loses_nothing_and_frees_the_file(path):
             os.kill(os.getpid(), signal.SIGKILL)
     os.waitpid(child, 0)
     with Journal(path, SETTINGS) as journal:
-        assert list(journal.items()) == [('a', b'1')]
+        assert (journal.get('a'), len(journal)) == (b'1', 1)
 
 
 def test_other_settings_are_named_unless_nothing_is_stored(path):
@@ -67,7 +65,7 @@ def test_a_full_disk_keeps_the_earlier_entries(path):
         with pytest.raises(OSError, match='run.journal: cannot be written: .*disk is full'):
             journal.put('b', bytes(1 << 20))
     with Journal(path, SETTINGS) as journal:
-        assert list(journal) == ['a']
+        assert (journal.get('a'), len(journal)) == (b'1', 1)
 
 
 def test_other_files_are_refused(tmp_path):
