@@ -1,7 +1,5 @@
 """The shipped, trained gdino-mini on real photos."""
 
-import json
-
 import numpy as np
 import pytest
 import skimage.data
@@ -69,13 +67,12 @@ def test_a_few_steps_lower_the_loss(config, tmp_path):
             'train_dataloader.dataset.indices': 2,
             'train_cfg.max_epochs': 16,
             'param_scheduler': [],
-            'default_hooks.logger.interval': 1,
             'default_hooks.checkpoint': None,
-            'log_processor.window_size': 1,
             **dict.fromkeys(('val_cfg', 'val_dataloader', 'val_evaluator')),
         }
     )
-    Runner.from_cfg(config).train()
-    [log] = tmp_path.glob('*/vis_data/scalars.json')
-    losses = [json.loads(line)['loss'] for line in log.read_text().splitlines()]
+    runner = Runner.from_cfg(config)
+    runner.train()
+    losses = runner.message_hub.get_scalar('train/loss').data[0]
+    assert len(losses) == 16
     assert np.mean(losses[-4:]) < 0.85 * np.mean(losses[:4])

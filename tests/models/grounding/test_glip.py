@@ -331,8 +331,9 @@ def test_scores_and_boxes_stay_fp32_under_bf16(grounding, ours, configure):
 
 
 @torch.no_grad()
-def test_head_never_reads_a_value_from_the_device(ours):
+def test_head_never_reads_a_value_from_the_device(ours, monkeypatch):
     """Tensors on the meta device have no values, so what would stall a GPU fails there."""
+    monkeypatch.setattr(torch, 'autocast', lambda *_, **__: torch.no_grad())  # meta has none
     head = copy.deepcopy(ours.bbox_head.head).to('meta')
     shapes = [(8, 8), (4, 4), (2, 2), (1, 1), (1, 1)]
     text = torch.empty(13, 5, 768, device='meta')

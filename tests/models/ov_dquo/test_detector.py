@@ -192,8 +192,9 @@ def test_it_learns_to_find_a_known_and_an_unknown_object(build, monkeypatch):
         optimizer.step()
     # A random CLIP cannot name anything, so the match probabilities alone rank the boxes.
     monkeypatch.setattr(head, 'class_probabilities', lambda cosines, none: torch.ones_like(cosines))
-    best = detect(model, pixels, text='cat').bboxes[:3]
-    assert (box_iou(torch.tensor([BOX, unknown]), best).amax(dim=1) > 0.5).all()
+    for name, box in (('cat', BOX), (model.wildcard, unknown)):
+        best = detect(model, pixels, text=name).bboxes[:3]
+        assert box_iou(torch.tensor([box]), best).max() > 0.5, name
 
 
 @pytest.fixture
