@@ -178,9 +178,7 @@ def _write_outputs(summary: dict, folder: Path) -> None:
         {
             folder / SUMMARY: [json.dumps(summary), '\n'],
             folder / 'table.md': [markdown_tables(summary)],
-            folder / 'table.csv': [
-                '\ufeff',
-                csv_table(summary),
-            ],  # Excel needs the mark for accents
+            # Excel needs the byte-order mark for accents.
+            folder / 'table.csv': ['\ufeff', csv_table(summary)],
         }
     )

@@ -1,11 +1,11 @@
 """Hashes that tell whether two models give the same answers, wherever their files are."""
 
 import json
-import re
 
 from mmengine.config import Config
 from torch import nn
 
+from ..checkpoints.loading import is_required
 from ..models.clip.cache import digest
 from .pipeline import pipeline_steps
 
@@ -23,7 +23,6 @@ def config_digest(config: Config) -> str:
 
 def weights_digest(model: nn.Module) -> str:
     """Hash the weights in a model, except those that a checkpoint may leave as they were built."""
-    optional = [*getattr(model, 'ignored_checkpoint_keys', ()), r'.*num_batches_tracked']
     state = model.state_dict()
-    keys = sorted(key for key in state if not any(re.match(regex, key) for regex in optional))
+    keys = sorted(key for key in state if is_required(model, key))
     return digest(part for key in keys for part in (key, state[key]))[:_LENGTH]

@@ -94,10 +94,10 @@ def fit_state_dict(
         if not _matches(key, skip_keys)
         and not (key in own and value.shape != own[key].shape and _matches(key, ignored))
     }
-    optional = [*ignored, *skip_keys, r'.*num_batches_tracked']
+    strict = [key for key in {**own, **offered} if is_required(model, key)]
     faults = {
-        'missing': [key for key in own if key not in offered and not _matches(key, optional)],
-        'unexpected': [key for key in offered if key not in own and not _matches(key, optional)],
+        'missing': [key for key in strict if key not in offered and not _matches(key, skip_keys)],
+        'unexpected': [key for key in strict if key not in own],
         'of the wrong shape': [
             f'{key} is {tuple(value.shape)}, not {tuple(own[key].shape)}'
             for key, value in offered.items()
@@ -110,6 +110,12 @@ def fit_state_dict(
     # `own` also carries the model's layer versions, so no layer converts keys that already fit.
     own.update({key: value for key, value in offered.items() if key in own})
     return own
+
+
+def is_required(model: nn.Module, key: str) -> bool:
+    """Tell whether a checkpoint and the model must agree on having this key."""
+    ignored = getattr(model, 'ignored_checkpoint_keys', ())
+    return not _matches(key, [*ignored, r'.*num_batches_tracked'])
 
 
 def _matches(key: str, patterns: Sequence[str]) -> bool:
