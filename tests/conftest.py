@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 
-import mmdet_ovext  # noqa: F401  (mmdet does not import on every stack without it)
+from mmdet_ovext.ops import linear  # mmdet does not import on every stack without the package
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -156,3 +156,12 @@ def code_pickle(tmp_path):
     torch.save({'state_dict': {}, 'meta': MakesFolder()}, tmp_path / 'code.pth')
     yield tmp_path / 'code.pth'
     assert not marker.exists()
+
+
+@pytest.fixture
+def all_products_in_onednn(monkeypatch):
+    """Send even the tests' small matrix products where large ones go on a CPU with AVX-512."""
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip('this torch has no oneDNN')
+    monkeypatch.setattr(linear, 'HAS_AVX512', True)
+    monkeypatch.setattr(linear, 'MIN_PRODUCTS', 1)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from mmcv.ops import MultiScaleDeformableAttention
 from torch import Tensor, nn
 
 from .blocks import by_rows
 from .deformable import NUMBERS_PER_SAMPLE, level_sizes, sample_extents, sampler
+from .linear import linear
 
 
 class FastDeformableAttention(MultiScaleDeformableAttention):
@@ -67,7 +67,7 @@ class FastDeformableAttention(MultiScaleDeformableAttention):
         bias = self.sampling_offsets.bias.view(-1, 2).T.flatten()
 
         def attend(query: Tensor, references: Tensor) -> Tensor:
-            offsets = F.linear(query, weight, bias).unflatten(-1, (2, heads, -1))
+            offsets = linear(query, weight, bias).unflatten(-1, (2, heads, -1))
             locations = _locations(references, offsets, extents, points)
             weights = self.attention_weights(query).unflatten(-1, (heads, -1)).softmax(-1)
             return self.output_proj(

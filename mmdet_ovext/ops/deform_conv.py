@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .blocks import by_rows
+from .linear import linear
 
 
 def deform_conv(
@@ -76,7 +77,7 @@ def _convolve(
     samples = F.embedding_bag(
         corners.view(-1, 4), rows, per_sample_weights=shares.view(-1, 4), mode='sum'
     )
-    return F.linear(samples.view(1, -1, kernel.size(1)), kernel, bias).float()
+    return linear(samples.view(1, -1, kernel.size(1)), kernel, bias).float()
 
 
 def _corners(

@@ -1,7 +1,11 @@
 """Faster layers with the parameters and results of mmdet's, and the call that swaps them in."""
 
+from functools import reduce
 from typing import Any
 
+import torch
+import torch.nn.functional as F
+from mmcv.cnn import Linear
 from mmcv.cnn.bricks.transformer import FFN, MultiheadAttention
 from mmdet.models.backbones.swin import ShiftWindowMSA
 from mmdet.models.layers import DeformableDetrTransformerEncoderLayer
@@ -9,7 +13,15 @@ from torch import Tensor, nn
 
 from .attention_module import use_fast_deformable_attention
 from .blocks import by_rows
+from .linear import linear
 from .swin import FastShiftWindowMSA
+
+
+class FastLinear(nn.Linear):
+    """torch's layer, on :func:`linear`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
 
 class FastFFN(FFN):
@@ -48,18 +60,35 @@ class FastDeformableEncoderLayer(DeformableDetrTransformerEncoderLayer):
 
 
 class FusedAttention(nn.MultiheadAttention):
-    """torch's layer, not asked for the weights that mmcv drops, so that it can fuse its steps."""
+    """torch's layer as mmcv calls it, without the attention weights that mmcv drops."""
 
-    def forward(self, query: Tensor, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        # Under CPU autocast, torch 2.1 casts the projections but not the masks, and then fails.
-        dtype = self.out_proj(query[:0]).dtype
-        for name in ('attn_mask', 'key_padding_mask'):
-            if kwargs.get(name) is not None and kwargs[name].is_floating_point():
-                kwargs[name] = kwargs[name].to(dtype)
-        return super().forward(query.to(dtype), *args, **{'need_weights': False, **kwargs})
+    def forward(  # type: ignore[override]
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        key_padding_mask: Tensor | None = None,
+    ) -> tuple[Tensor, None]:
+        """Attend from (queries, B, D) to (keys, B, D). A mask is True where barred, or is added."""
+        terms = (query, key, value), self.in_proj_weight.chunk(3), self.in_proj_bias.chunk(3)
+        heads = (self.num_heads, self.head_dim)
+        q, k, v = (x.unflatten(2, heads).permute(1, 2, 0, 3) for x in map(linear, *terms))
+        masks = []
+        if attn_mask is not None:
+            masks.append(attn_mask.unflatten(0, q.shape[:2]) if attn_mask.dim() == 3 else attn_mask)
+        if key_padding_mask is not None:
+            masks.append(key_padding_mask[:, None, None])
+        masks = [x if x.is_floating_point() else torch.where(x, -torch.inf, 0) for x in masks]
+        mask = reduce(torch.add, masks).to(q) if masks else None
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, self.dropout * self.training)
+        mixed = mixed.permute(2, 0, 1, 3).flatten(2)
+        return linear(mixed, self.out_proj.weight, self.out_proj.bias), None
 
 
 _FASTER: dict[type, type[nn.Module]] = {
+    nn.Linear: FastLinear,
+    Linear: FastLinear,
     FFN: FastFFN,
     ShiftWindowMSA: FastShiftWindowMSA,
     DeformableDetrTransformerEncoderLayer: FastDeformableEncoderLayer,
@@ -76,5 +105,11 @@ def use_fast_layers(module: nn.Module) -> None:
     for layer in module.modules():
         if type(layer) in _FASTER:
             layer.__class__ = _FASTER[type(layer)]
-        elif type(layer) is MultiheadAttention:
+        elif type(layer) is MultiheadAttention and _is_plain(layer.attn):
             layer.attn.__class__ = FusedAttention
+
+
+def _is_plain(attention: nn.MultiheadAttention) -> bool:
+    """Tell whether it has equal widths, biases, and no keys of its own."""
+    projections = attention.in_proj_weight is not None and attention.in_proj_bias is not None
+    return projections and attention.bias_k is None and not attention.add_zero_attn

@@ -95,6 +95,27 @@ def test_attention_with_both_masks():
     )
 
 
+@pytest.mark.parametrize('batch_first', [False, True])
+def test_attention_with_barred_keys(batch_first):
+    query, key = torch.randn(2, 3, 3, 8).double()
+    assert_swap_changes_nothing(
+        MultiheadAttention(8, 2, batch_first=batch_first),
+        query,
+        key,
+        attn_mask=torch.eye(3, dtype=torch.bool),
+        key_padding_mask=torch.tensor([[0, 0, 1], [0, 0, 0], [1, 0, 0]]).bool(),
+    )
+
+
+@pytest.mark.parametrize(
+    'option', [dict(bias=False), dict(kdim=4), dict(add_bias_kv=True), dict(add_zero_attn=True)]
+)
+def test_attention_with_other_options_is_left_alone(option):
+    layer = MultiheadAttention(8, 2, **option)
+    use_fast_layers(layer)
+    assert type(layer.attn) is torch.nn.MultiheadAttention
+
+
 def test_blocks_are_even_and_broadcast():
     lengths = []
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...ops.linear import linear
 from .roi_align import pool_bins, roi_align_factors
 from .winograd import convolve, transform_kernel
 
@@ -36,7 +36,7 @@ class LastStage:
     def project(self, c4: Tensor) -> tuple[Tensor, Tensor]:
         """Do the work that all boxes of a map, (channels, H, W), share."""
         main, shortcut = (
-            F.linear(c4.permute(1, 2, 0), conv.weight.flatten(1))
+            linear(c4.permute(1, 2, 0), conv.weight.flatten(1))
             for conv in (self.first.conv1, self.shortcut)
         )
         return main, shortcut
@@ -65,7 +65,7 @@ class LastStage:
 
 
 def _pointwise(conv: Any, x: Tensor) -> Tensor:
-    return F.linear(x, conv.weight.flatten(1), conv.bias)
+    return linear(x, conv.weight.flatten(1), conv.bias)
 
 
 def _halve(x: Tensor, dim: int) -> Tensor:

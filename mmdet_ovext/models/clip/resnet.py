@@ -11,6 +11,7 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 
 from ...checkpoints.prompt_file import read_region_prompt
+from ...ops import use_fast_layers
 from .cache import TensorCache, digest
 from .frozen import Frozen, clip_digest, load_clip
 from .last_stage import LastStage
@@ -59,6 +60,7 @@ class CLIPResNet(Frozen):
         pin = clip_digest(clip) if pin_clip else None
         del clip.visual
         super().__init__(fuse_conv_bn(visual).to(memory_format=torch.channels_last), pin)
+        use_fast_layers(self.net)
         table = self.net.attnpool.positional_embedding
         self.region_prompt = nn.Parameter(table.float().clone(), requires_grad=learn_prompt)
         self.prompt_file, self.learn_prompt = region_prompt, learn_prompt

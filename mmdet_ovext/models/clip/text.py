@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from ...ops.linear import FastLinearCalls
 from .cache import TensorCache, digest
 from .frozen import Frozen
 
@@ -129,7 +130,7 @@ class TextEncoder(Frozen):
     def _encode(self, sentences: Tensor) -> Tensor:
         clip = self.net
         tokens, positions, sees, ends = share_prefixes(sentences)
-        with torch.autocast(tokens.device.type, enabled=False):  # the result is kept
+        with torch.autocast(tokens.device.type, enabled=False), FastLinearCalls():  # kept, so fp32
             x = clip.token_embedding(tokens) + clip.positional_embedding[positions]
             mask = x.new_zeros(sees.shape).masked_fill_(~sees, -torch.inf)
             x = clip.transformer(x[None], attn_mask=mask)[0]

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from mmdet.registry import MODELS
 from torch import Tensor
 
+from ...ops.linear import FastLinearCalls
 from .dense import DenseViT
 from .frozen import Frozen, clip_digest, load_clip
 from .regions import REGIONS_PER_BATCH, to_cells
@@ -107,5 +108,6 @@ class CLIPViT(Frozen):
                 f'{side}: resize to at most that in the pipeline'
             )
         square = F.pad(images, (0, side - images.size(3), 0, side - images.size(2)))
-        maps, dense = self.net(square, self.out_indices)
+        with FastLinearCalls():
+            maps, dense = self.net(square, self.out_indices)
         return maps, ViTRegions(dense, sizes.flip(1) / side)

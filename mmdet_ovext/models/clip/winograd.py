@@ -10,6 +10,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from ...ops.linear import linear_each
+
 TILE, KERNEL = 7, 3  # RN50's maps have sides of 7 and 14
 # With infinity. They are near those that amplify rounding least: 47 times, over both axes.
 POINTS = (0.25, -0.25, 0.6875, -0.6875, 1.125, -1.125, 2.25, -2.25)
@@ -48,7 +50,7 @@ def convolve(maps: Tensor, kernel: Tensor) -> Tensor:
     into, back = (matrix.to(maps) for matrix in _side_transforms(side))
     x = _multiply_each(into, maps.flatten(2))  # along the width
     x = _multiply_each(into, x.view(side, SPAN, -1).transpose(0, 1))  # along the height
-    x = x.view(SPAN**2, -1, channels) @ kernel
+    x = linear_each(x.view(SPAN**2, -1, channels), kernel.mT)
     x = _multiply_each(back, x.view(SPAN, len(into), -1))  # along the height
     x = _multiply_each(back, x.transpose(0, 1).reshape(side, len(into), -1))
     return x.view(side, side, count, -1)

@@ -13,6 +13,7 @@ from torchvision.transforms.functional import to_pil_image
 
 from ...checkpoints.loading import StrictLoading, describe_keys
 from ...checkpoints.repository import HUB_PREFIX
+from ...ops import use_fast_layers
 from ...prompts import plain_name
 from ..hub import downloaded_folder
 from ..samples import prompted_names, store_answers
@@ -63,6 +64,7 @@ class TransformersDetector(StrictLoading, BaseDetector):
                 f'{type(self).__name__}: {error}'
             ) from error
         self.network = network(config)
+        use_fast_layers(self.network)
 
     def rename_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Have transformers read the weights of a repository: its versions name them differently.

@@ -12,6 +12,7 @@ from mmdet.models.utils.vlfuse_helper import BiAttentionBlock, BiMultiHeadAttent
 from torch import Tensor
 
 from ...ops.blocks import by_rows
+from ...ops.linear import linear_each
 
 
 def fuse(
@@ -48,10 +49,10 @@ def fuse(
 
     def run(vision: Tensor, padding: Tensor | None = None) -> Tensor:
         vision = block.layer_norm_v(vision)
-        logits = (keys @ vision.mT).to(offsets.dtype)  # (P, H * T, n)
+        logits = linear_each(keys, vision).to(offsets.dtype)  # (P, H * T, n)
         over_text = F.dropout(_over_text(logits, offsets), attn.dropout, attn.training)
         parts.append(_pool(attn, logits, vision, padding))
-        return (over_text.flatten(1, 2).mT @ values + bias).add_(vision)
+        return (linear_each(over_text.flatten(1, 2).mT, values.mT) + bias).add_(vision)
 
     masks = [] if padding is None else [padding]
     width = 2 * (keys.size(1) + keys.size(2)) * len(text) // len(vision)
@@ -122,5 +123,5 @@ def _pool(
     weights = (logits - peak).exp_()
     kept = F.dropout(weights, attn.dropout, attn.training)
     with torch.autocast(vision.device.type, enabled=False):  # not yet a mean: fp16 would overflow
-        sums = kept @ vision.to(kept.dtype)
+        sums = linear_each(kept, vision.to(kept.dtype).mT)
     return peak, weights.sum(2, keepdim=True), kept.sum(2, keepdim=True), sums

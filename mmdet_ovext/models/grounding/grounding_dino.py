@@ -64,6 +64,7 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
         if language_model.get('type') != 'FrozenBert':
             language_model = {**language_model, 'type': BlockBert}
         super().__init__(language_model, *args, **kwargs)
+        use_fast_layers(self)
 
     def _init_layers(self) -> None:
         super()._init_layers()
@@ -71,7 +72,6 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
         self.decoder.ref_point_head = MLP(512, self.embed_dims, self.embed_dims, 2)
         for layer in self.decoder.layers:
             layer.cross_attn_text.register_forward_pre_hook(_no_key_positions, with_kwargs=True)
-        use_fast_layers(self)
 
     def rename_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Convert transformers' layout, and spell out the scale of plain dot products.

@@ -7,6 +7,7 @@ from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from torch import Tensor
 
+from ...ops import use_fast_layers
 from .soco import load_soco
 
 
@@ -26,6 +27,7 @@ class OLN(TwoStageDetector):
             backbone = {key: value for key, value in backbone.items() if key != 'init_cfg'}
         super().__init__(backbone, **kwargs)
         self.soco_weights = soco_weights
+        use_fast_layers(self)
 
     def init_weights(self) -> None:
         super().init_weights()
