@@ -43,6 +43,6 @@ $(CLASSIC)/.installed: setup.py
 		--override-channels -c conda-forge python=3.10 'mmcv=2.1.0=cpu*' pytorch=2.1.2 torchvision pip
 	$(CLASSIC)/bin/python -m pip install mmdet==3.3.0 transformers==4.49.0 'numpy<2' 'setuptools>=70.1,<80' \
 		'opencv-python<4.12' 'opencv-python-headless<4.12' 'open_clip_torch<4' \
-		hotcoco lvis scikit-image playwright pytest pytest-xdist supervision
+		hotcoco lvis msgspec scikit-image playwright pytest pytest-xdist supervision
 	$(CLASSIC)/bin/python -m pip install --no-deps -e .
 	touch $@

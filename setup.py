@@ -35,7 +35,7 @@ TESTS = [  # the Makefile lists them too, for the classic stack
 
 setup(
     name='mmdet_ovext',
-    version='0.2.0',
+    version='0.3.0',
     description='Trustworthy open-vocabulary detection for MMDetection',
     license='Apache-2.0',
     python_requires='>=3.10,<3.14',  # mmengine calls pkgutil.find_loader, which 3.14 removed
@@ -54,6 +54,7 @@ setup(
         'mmcv-lite>=2.1,<2.2',  # mmdet 3.3 rejects 2.2
         'mmdet>=3.3,<3.4',
         'mmengine>=0.10.7,<0.11',
+        'msgspec>=0.19',
         'numpy>=1.26,<3',
         'open_clip_torch>=3,<5',
         'packaging>=22',
@@ -61,7 +62,7 @@ setup(
         'platformdirs>=3',
         'pycocotools>=2.0.8',
         'pyyaml>=6',
-        'safetensors>=0.4.3',
+        'safetensors>=0.8',
         'scikit-image>=0.22',  # the demo's photos
         'scipy>=1.11',
         'terminaltables>=3.1',

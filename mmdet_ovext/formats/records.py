@@ -26,12 +26,12 @@ def read_json(path: FilePath) -> Any:
         raise ValueError(f'{path}: not valid JSON ({error})') from None
 
 
-def check_records(records: Any, where: str, check: Callable[[dict], Any]) -> list:
+def check_records(records: Any, where: str, check: Callable[[dict], Any], start: int = 0) -> list:
     """Apply ``check`` to every object of a list, adding its place to a ``ValueError``."""
     if not isinstance(records, list):
         raise ValueError(f'{where} must be a list, got {reprlib.repr(records)}')
     checked = []
-    for index, record in enumerate(records):
+    for index, record in enumerate(records, start):
         try:
             if not isinstance(record, dict):
                 raise ValueError(f'must be an object, got {reprlib.repr(record)}')

@@ -1,10 +1,14 @@
 """COCO results lists, in which ``category_id`` is the class that was asked for."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any, cast
 
+import msgspec
 import numpy as np
 
 from .annotations import ImageId, Prompt
@@ -19,6 +23,22 @@ from .records import (
     read_json,
     reference_field,
 )
+
+BOXES_PER_BATCH = 2**14
+
+_Side = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class _Box(msgspec.Struct, gc=False):
+    """A record of the list. Its types admit nothing that the checks of a record would refuse."""
+
+    image_id: ImageId
+    category_id: int
+    bbox: tuple[float, float, _Side, _Side]
+    score: float
+
+
+_decode_boxes = msgspec.json.Decoder(list[_Box]).decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,34 +96,86 @@ def read_results(
         FileNotFoundError: There is no such file.
         ValueError: A record has an unknown id, a malformed box or a score that is not finite.
     """
-    records, where = read_json(path), f'{path}: results'
+    where, texts = f'{path}: results', _record_texts(path)
+    records = read_json(path) if texts is None else None
     if isinstance(records, dict) and 'annotations' in records:
         dataset, records = translate_detections(records, path, dataset, ann_path, per_class)
         where = f'{path}: annotations'
-    image_ids = {image['id'] for image in dataset['images']}
-    category_ids = {category['id'] for category in dataset['categories']}
+    images, categories = (
+        {record['id']: index for index, record in enumerate(dataset[key])}
+        for key in ('images', 'categories')
+    )
     among_images, among_categories = f'the images of {ann_path}', f'the categories of {ann_path}'
-    rows = defaultdict(list)
 
-    def add(record: dict) -> None:
-        image_id = reference_field(record, 'image_id', image_ids, among_images)
-        category_id = reference_field(record, 'category_id', category_ids, among_categories)
+    def check(record: dict) -> _Box:
+        image_id = reference_field(record, 'image_id', images, among_images)
+        category_id = reference_field(record, 'category_id', categories, among_categories)
         score = field(record, 'score', is_number, 'a finite number, not NaN or text')
-        rows[image_id, category_id].append((*box_field(record), score))
+        return _Box(image_id, category_id, cast(Any, box_field(record)), score)
 
-    check_records(records, where, add)
-    return dataset, {prompt: Answer.from_rows(*prompt, found) for prompt, found in rows.items()}
+    if texts is None:
+        parts = [_columns(check_records(records, where, check), images, categories)]
+    else:
+        parts = []
+        for start in range(0, max(1, len(texts)), BOXES_PER_BATCH):
+            batch = b'[%b]' % b','.join(texts[start : start + BOXES_PER_BATCH])
+            try:
+                parts.append(_columns(_decode_boxes(batch), images, categories))
+            except (ValueError, KeyError):  # the checks name the fault, or accept an id of 7.0
+                boxes = check_records(json.loads(batch), where, check, start)
+                parts.append(_columns(boxes, images, categories))
+    del records, texts
+    prompts, rows = map(np.concatenate, zip(*parts, strict=True))
+    del parts
+    return dataset, _group(prompts, rows, list(images), list(categories))
+
+
+def _record_texts(path: FilePath) -> list[msgspec.Raw] | None:
+    """Cut a list in strict JSON into its records, unparsed: as dicts they take a kilobyte each.
+
+    Returns None for any other file, which is :func:`read_json`'s to read or to refuse.
+    """
+    try:
+        return msgspec.json.decode(Path(path).read_bytes(), type=list[msgspec.Raw])
+    except (ValueError, OSError):
+        return None
+
+
+def _columns(boxes: list[_Box], images: dict, categories: dict) -> tuple[np.ndarray, np.ndarray]:
+    """Return the number of each box's prompt, and (N, 5) rows of xywh and score."""
+    width, rows = len(categories), np.empty((len(boxes), 5))
+    prompts = [images[box.image_id] * width + categories[box.category_id] for box in boxes]
+    numbers = chain.from_iterable([box.bbox for box in boxes])
+    rows[:, :4] = np.fromiter(numbers, float, 4 * len(boxes)).reshape(-1, 4)
+    rows[:, 4] = [box.score for box in boxes]
+    return np.array(prompts, dtype=np.int64), rows
+
+
+def _group(
+    prompts: np.ndarray, rows: np.ndarray, image_ids: list[ImageId], category_ids: list[int]
+) -> dict[Prompt, Answer]:
+    order = np.argsort(prompts, kind='stable')
+    starts = np.flatnonzero(np.diff(prompts[order], prepend=-1))
+    answers = {}
+    for places in np.split(order, starts)[1:]:
+        image, category = divmod(int(prompts[places[0]]), len(category_ids))
+        prompt = image_ids[image], category_ids[category]
+        answers[prompt] = Answer.from_rows(*prompt, rows[places])
+    return answers
 
 
 def write_results(path: FilePath, answers: Iterable[Answer]) -> None:
-    """Write a COCO results list, one box at a time and with every digit."""
+    """Write a COCO results list, one box to a line and with every digit."""
+    encode_lines = msgspec.json.Encoder().encode_lines
     with atomic_write(path) as file:
         file.write(b'[')
         separator = b'\n'
         for answer in answers:
             assert answer.boxes_xywh is not None
-            prompt = {'image_id': answer.image_id, 'category_id': answer.category_id}
-            for box, score in zip(answer.boxes_xywh.tolist(), answer.scores.tolist(), strict=True):
-                file.write(separator + json.dumps({**prompt, 'bbox': box, 'score': score}).encode())
+            image_id = msgspec.Raw(json.dumps(answer.image_id))  # a file's name may not be UTF-8
+            record = partial(_Box, cast(Any, image_id), answer.category_id)
+            boxes = map(record, answer.boxes_xywh.tolist(), answer.scores.tolist())
+            if lines := encode_lines(boxes):
+                file.write(separator + lines[:-1].replace(b'\n', b',\n'))
                 separator = b',\n'
         file.write(b'\n]\n')
