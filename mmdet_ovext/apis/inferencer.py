@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
-from ..checkpoints import load_state
+from ..checkpoints.building import build_with_weights
 from ..datasets.transforms.sink_prompt import SinkPromptTransform
 from ..formats import FilePath
 from ..formats.calibration import Calibration, read_calibration
@@ -79,8 +79,8 @@ class OVInferencer:
                 self.pipeline, num_sinks=sinks, init=sink_init, discard=sink_discard
             )
             state = spec.read_weights()  # first, so that weights out of reach fail quickly
-            detector = MODELS.build(spec.config.model)
-            load_state(detector, state, spec.weights)
+            build = partial(MODELS.build, spec.config.model)
+            detector = build_with_weights(build, state, spec.weights)
         self.model = revert_sync_batchnorm(detector).to(self.device).eval()
         if precision == 'bf16' and hasattr(self.model, 'bbox_head'):
             keep_in_fp32(self.model.bbox_head, self.device)

@@ -2,14 +2,13 @@
 
 from . import repository
 from .hooks import AtomicCheckpointHook, StrictLoadHook
-from .loading import StrictLoading, load_state, load_weights, read_state_dict
+from .loading import StrictLoading, load_weights, read_state_dict
 from .safetensors_file import publish_weights
 
 __all__ = [
     'AtomicCheckpointHook',
     'StrictLoadHook',
     'StrictLoading',
-    'load_state',
     'load_weights',
     'publish_weights',
     'read_state_dict',

@@ -36,12 +36,7 @@ def load_weights(model: nn.Module, path: str | Path) -> None:
         FileNotFoundError: If there is no such file.
         ValueError: If the file is damaged or unsafe, or its keys or shapes are not the model's.
     """
-    load_state(model, read_state_dict(path), str(path))
-
-
-def load_state(model: nn.Module, state: dict[str, Tensor], source: str) -> None:
-    """Do the work of :func:`load_weights` for weights already read from ``source``."""
-    load_state_dict(model, fit_state_dict(model, state, source))
+    load_state_dict(model, fit_state_dict(model, read_state_dict(path), str(path)))
 
 
 def read_state_dict(path: str | Path, under: Sequence[str] = ()) -> dict[str, Tensor]:

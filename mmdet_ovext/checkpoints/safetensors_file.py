@@ -25,7 +25,8 @@ def load_from_safetensors(filename: str, map_location: Any = None) -> dict:
     if not path.is_file():
         raise FileNotFoundError(f'{filename}: no such checkpoint file')
     try:
-        with safe_open(path, framework='pt') as file:
+        # Not mapped: a model may keep these tensors, and the file may be overwritten.
+        with safe_open(path, framework='pt', backend='pread') as file:
             metadata = file.metadata() or {}
             version = metadata.get(_VERSION_KEY, _VERSION)  # others' files have none
             if version != _VERSION:

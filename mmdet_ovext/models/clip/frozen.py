@@ -1,5 +1,6 @@
 """Loading an open_clip model, and holding it outside the trainable one."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from ...checkpoints.building import random_fill
 from ...checkpoints.clip_file import read_clip
 from ...checkpoints.loading import fit_state_dict
 from ..hub import downloaded_folder
@@ -40,12 +41,13 @@ def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Call
         elif pretrained is None or tag:
             # open_clip only warns when an architecture lacks the activation that its tag needs.
             quick = tag.get('quick_gelu', False)
-            with _NoRandomFill():
+            with random_fill(up_to=0):
                 model = open_clip.create_model(
                     source, pretrained, require_pretrained=True, force_quick_gelu=quick
                 )
         elif pretrained == RANDOM:
-            model = _seeded_clip(source)
+            with random_fill(up_to=math.inf):  # no checkpoint will replace these
+                model = _seeded_clip(source)
         else:
             model = _clip_from_file(source, pretrained)
     except RuntimeError as error:
@@ -53,28 +55,11 @@ def load_clip(name: str, pretrained: str | None = None) -> tuple[nn.Module, Call
     return model, open_clip.get_tokenizer(source)
 
 
-class _NoRandomFill(TorchFunctionMode):
-    """Leaves the weights of new layers unset: drawing them takes longer than loading them.
-
-    On the meta device, the buffers that no file holds would be lost as well.
-    """
-
-    def __torch_function__(
-        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, '__name__', '').endswith(('uniform_', 'normal_')):
-            target = args[0] if args else kwargs['tensor']
-            if isinstance(target, nn.Parameter):
-                return target
-        return func(*args, **kwargs)
-
-
 def _mapped_clip(name: str, file: Path) -> nn.Module:
     """Use a hub file's pages as the weights, with no copy. Such a file is never rewritten."""
     import open_clip
 
-    with _NoRandomFill():
+    with random_fill(up_to=0):
         model: Any = _seeded_clip(name)
     model.load_state_dict = partial(model.load_state_dict, assign=True)
     open_clip.load_checkpoint(model, str(file))  # it knows the older layouts
@@ -95,7 +80,7 @@ def _seeded_clip(name: str) -> nn.Module:
 
 def _clip_from_file(name: str, path: str) -> nn.Module:
     state = read_clip(path)
-    with _NoRandomFill():
+    with random_fill(up_to=0):
         model = _seeded_clip(name)
     if hasattr(model, 'text') and not any(key.startswith('text.') for key in state):
         del model.text

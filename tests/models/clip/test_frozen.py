@@ -7,6 +7,7 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from mmdet_ovext.checkpoints import load_weights
+from mmdet_ovext.checkpoints.building import random_fill
 from mmdet_ovext.models.clip import CLIPResNet, CLIPViT, frozen
 from mmdet_ovext.models.clip.frozen import load_clip
 
@@ -18,6 +19,12 @@ def test_random_weights_repeat_and_leave_the_global_generator_alone(tiny_clip, o
     torch.rand(1)
     assert_close(load_clip(tiny_clip, 'random')[0].state_dict(), first.state_dict())
     assert not torch.equal(first.visual.conv1.weight, oracle.visual.conv1.weight)
+
+
+def test_random_weights_are_drawn_inside_a_model_whose_own_are_not(tiny_clip):
+    expected = load_clip(tiny_clip, 'random')[0].state_dict()
+    with random_fill(up_to=0):
+        assert_close(load_clip(tiny_clip, 'random')[0].state_dict(), expected)
 
 
 def test_a_file_replaces_a_folders_weights_and_must_fit(tiny_clip, oracle, tmp_path):

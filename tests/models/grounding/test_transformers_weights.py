@@ -5,7 +5,7 @@ import math
 import os
 import re
 import urllib.request
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import pytest
@@ -20,7 +20,8 @@ from torchvision.ops import box_convert
 
 from mmdet_ovext import OVInferencer
 from mmdet_ovext.apis.model_index import resolve_model
-from mmdet_ovext.checkpoints import load_state, load_weights, read_state_dict
+from mmdet_ovext.checkpoints import load_weights, read_state_dict
+from mmdet_ovext.checkpoints.building import build_with_weights
 from mmdet_ovext.paths import config_path
 
 NAMES = ('cat', 'traffic light', 'sink')
@@ -180,18 +181,18 @@ def test_a_faulty_key_is_named(saved, key, value, fault):
     state = {**as_on_the_hub(read_state_dict(model.folder)), key: value}
     state = {key: value for key, value in state.items() if value is not None}
     with pytest.raises(ValueError, match=f'my file does not fit .*{fault}'):
-        load_state(build_ours(model.config), state, 'my file')
+        build_with_weights(partial(build_ours, model.config), state, 'my file')
 
 
 def test_a_head_under_both_of_its_names_must_agree(saved):
     model = saved('gdino-t')
-    state, ours = read_state_dict(model.folder), build_ours(model.config)
+    state, build = read_state_dict(model.folder), partial(build_ours, model.config)
     bias = model.theirs.bbox_embed[0].layers[2].bias.detach()
     state.update({f'{name}bbox_embed.0.layers.2.bias': bias for name in ('', 'model.decoder.')})
-    load_state(ours, state, 'both')
+    ours = build_with_weights(build, state, 'both')
     assert torch.equal(ours.bbox_head.reg_branches[1][4].bias, bias)
     with pytest.raises(ValueError, match='under two names, with different values'):
-        load_state(ours, {**state, 'bbox_embed.0.layers.2.bias': bias + 1}, 'both')
+        build_with_weights(build, {**state, 'bbox_embed.0.layers.2.bias': bias + 1}, 'both')
 
 
 #: What transformers' conversion script expects for 'cat. remote.' on COCO's image 39769.
