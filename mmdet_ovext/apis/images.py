@@ -3,8 +3,9 @@
 import os
 import warnings
 
+import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 ImageSource = str | os.PathLike | np.ndarray | Image.Image
 
@@ -32,6 +33,9 @@ def read_image(source: ImageSource) -> np.ndarray:
         ValueError: If the source cannot be decoded or is over a size limit.
     """
     if isinstance(source, np.ndarray):
+        if source.dtype == np.uint8 and source.shape[2:] == (3,):  # a camera's frame
+            check_size(source.shape[1], source.shape[0])
+            return source.copy()
         return _pixels(_from_array(source))
     if isinstance(source, Image.Image):
         return _pixels(source)
@@ -76,12 +80,15 @@ def _pixels(image: Image.Image) -> np.ndarray:
     check_size(*image.size)  # from the header, before anything is decoded
     if image.mode in ('I', 'F') and (image.mode, image.format) != ('I', 'PPM'):
         raise ValueError('32-bit pixels have no fixed range; convert the image to 8 or 16 bits')
-    image = ImageOps.exif_transpose(image)
+    image.load()  # a PNG may state its orientation after the pixels
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # or it would make a copy
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith('I'):  # 16-bit grey, which convert() would clip instead of scaling
         image = _from_array(np.asarray(image).astype(np.uint16))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new('RGBA', image.size, 'white'), image.convert('RGBA'))
-    return np.asarray(image.convert('RGB'))[..., ::-1].copy()
+    rgb = np.asarray(image if image.mode == 'RGB' else image.convert('RGB'))
+    return cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
 
 
 def check_size(width: int, height: int) -> None:

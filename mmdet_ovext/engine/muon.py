@@ -10,6 +10,8 @@ import torch
 from mmdet.registry import OPTIMIZERS
 from torch import Tensor
 
+from ..ops.linear import linear
+
 QUINTIC = (3.4445, -4.775, 2.0315)  # Muon's: steep at 0, and takes [0.01, 1] to about 1
 ADAM_RMS = 0.2  # the usual size of an AdamW update (Liu et al., arXiv 2502.16982)
 MIN_SIDE = 32  # narrower matrices are output layers, which Muon does not suit
@@ -22,8 +24,8 @@ def orthogonalize(matrix: Tensor) -> Tensor:
     a, b, c = QUINTIC
     x = matrix / matrix.norm().clamp(min=1e-12)
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = linear(x, x)  # symmetric
+        x = linear(b * gram + c * linear(gram, gram), x.T).add_(x, alpha=a)
     return x
 
 

@@ -5,6 +5,7 @@ Shapes: R resamples, and the figures of ``AP_KEYS``.
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
@@ -25,10 +26,13 @@ def check_resamples(resamples: int, least: int) -> None:
         raise ValueError(f'resamples must be {least} or more, got {resamples!r}')
 
 
+@lru_cache(RESAMPLES)  # on a small data set, seeding takes a quarter of the time
 def resample_images(num_images: int, index: int) -> np.ndarray:
     """Return how often resample ``index`` draws each image. It is the same for every run."""
     draws = np.random.RandomState(index).randint(num_images, size=num_images)
-    return np.bincount(draws, minlength=num_images)
+    counts = np.bincount(draws, minlength=num_images).astype(np.int8)  # 128 has odds of 1e-215
+    counts.setflags(write=False)
+    return counts
 
 
 def bootstrap_ap(answers: Sequence[Answer], truth: GroundTruth, resamples: int) -> np.ndarray:

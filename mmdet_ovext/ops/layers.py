@@ -24,6 +24,15 @@ class FastLinear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
+class PointwiseConv(nn.Conv2d):
+    """A 1 x 1 convolution, which torch gives to oneDNN only if it has several threads."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (input.is_cpu and input.is_contiguous(memory_format=torch.channels_last)):
+            return super().forward(input)
+        return linear(input.movedim(1, 3), self.weight.flatten(1), self.bias).movedim(3, 1)
+
+
 class FastFFN(FFN):
     """mmcv's feed-forward layer, which never holds the hidden features of all tokens."""
 
@@ -107,9 +116,15 @@ def use_fast_layers(module: nn.Module) -> None:
             layer.__class__ = _FASTER[type(layer)]
         elif type(layer) is MultiheadAttention and _is_plain(layer.attn):
             layer.attn.__class__ = FusedAttention
+        elif type(layer) is nn.Conv2d and _is_pointwise(layer):
+            layer.__class__ = PointwiseConv
 
 
-def _is_plain(attention: nn.MultiheadAttention) -> bool:
+def _is_pointwise(conv: nn.Conv2d) -> bool:
+    return conv.kernel_size == conv.stride == (1, 1) and conv.padding == (0, 0) and conv.groups == 1
+
+
+def _is_plain(attention: Any) -> bool:
     """Tell whether it has equal widths, biases, and no keys of its own."""
     projections = attention.in_proj_weight is not None and attention.in_proj_bias is not None
     return projections and attention.bias_k is None and not attention.add_zero_attn

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from .blocks import by_rows
 
-MIN_PRODUCTS = 2**23  # below this many multiplications, the longer call costs what it gains
+MIN_PRODUCTS = 2**22  # below this many multiplications, the longer call costs what it gains
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == 'AVX512'
 
 _NOTHING = torch.empty(0, 0, dtype=torch.float32, device='cpu')
@@ -66,7 +66,7 @@ def _gains(x: Tensor, weight: Tensor) -> bool:
         and x.numel() * len(weight) >= MIN_PRODUCTS
         and weight.dtype == torch.float32
         and torch.backends.mkldnn.is_available()
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
     )
 
 

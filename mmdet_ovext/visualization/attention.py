@@ -16,6 +16,8 @@ from matplotlib.colors import ListedColormap, PowerNorm
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
+from .boxes import to_picture
+
 Maps = Sequence[np.ndarray]  # for each scale, (H, h, w) shares from 0 to 1
 
 TILE = 128  # pixels on the long side
@@ -40,7 +42,7 @@ def draw_attention(
         title: The line above them.
         coverage: The parts of a map's width and height that the photo takes. The rest is padding.
     """
-    photo = ImageOps.contain(Image.fromarray(image[..., ::-1]).convert('L'), (TILE, TILE))
+    photo = ImageOps.contain(to_picture(image).convert('L'), (TILE, TILE))
     panels = [
         (*panel, tile_maps(photo, panel[1], coverage)) for row in rows for panel in row.items()
     ]

@@ -5,6 +5,7 @@ import io
 import math
 from pathlib import Path
 
+import cv2
 import matplotlib
 import numpy as np
 from mmengine.structures import InstanceData
@@ -35,9 +36,10 @@ def draw_detections(image: np.ndarray, instances: InstanceData) -> Image.Image:
         An RGB picture of the photo's size, or a whole multiple of it if that is under
         ``MIN_SIDE`` both ways.
     """
-    picture = Image.fromarray(image[..., ::-1])
+    picture = to_picture(image)
     zoom = math.ceil(MIN_SIDE / max(picture.size))
-    picture = picture.resize((zoom * picture.width, zoom * picture.height))
+    if zoom > 1:
+        picture = picture.resize((zoom * picture.width, zoom * picture.height))
     font_size = max(MIN_FONT_SIZE, round(math.sqrt(picture.width * picture.height) / 36))
     font = ImageFont.truetype(FONT_FILE, font_size)
     pad = round(font_size / 6)
@@ -62,6 +64,11 @@ def draw_detections(image: np.ndarray, instances: InstanceData) -> Image.Image:
         draw.rectangle(tags[index], fill=colors[index])
         draw.text((left + pad, top + pad // 2), texts[index], fill='black', font=font)
     return picture
+
+
+def to_picture(image: np.ndarray) -> Image.Image:
+    """Turn BGR pixels into a picture. Reversing the axis in NumPy is several times slower."""
+    return Image.fromarray(cv2.cvtColor(image, cv2.COLOR_BGR2RGB))
 
 
 def to_jpeg(picture: Image.Image) -> bytes:

@@ -30,10 +30,12 @@ def confidence_plots(report: dict) -> dict[str, bytes]:
 def _figures(report: dict) -> Iterator[tuple[str, Figure]]:
     yield 'overall', overall_figure(report)
     classes = next(iter(report['models'].values()))['classes']
+    figure = None
     for split in ('novel', 'base'):
         names = [n for n, c in classes.items() if c['split'] == split and c['objects']['count']]
         for page, start in enumerate(range(0, len(names), CLASSES_PER_PAGE), start=1):
-            yield f'{split}-{page}', class_figure(report, names[start : start + CLASSES_PER_PAGE])
+            figure = class_figure(report, names[start : start + CLASSES_PER_PAGE], figure)
+            yield f'{split}-{page}', figure
 
 
 def overall_figure(report: dict) -> Figure:
@@ -54,22 +56,37 @@ def overall_figure(report: dict) -> Figure:
     return figure
 
 
-def class_figure(report: dict, names: Sequence[str]) -> Figure:
-    """One panel per class, with each model's scores for its objects and its background boxes."""
-    figure, panels = _grid(len(names), (3.2, 2.3))
+def class_figure(report: dict, names: Sequence[str], last: Figure | None = None) -> Figure:
+    """One panel per class, with each model's scores for its objects and its background boxes.
+
+    The ``last`` page is drawn over if it has as many panels: a new one takes most of the time.
+    """
     colors = [f'C{index}' for index in range(len(report['models']))]
-    for panel, name in zip(panels, names, strict=True):
+    fits = last is not None and len(last.axes) == len(names)
+    figure = last if last and fits else _class_page(report, len(names), colors)
+    for panel, name in zip(figure.axes, names, strict=True):
+        for patch in list(panel.patches):
+            patch.remove()
         parts = [model['classes'][name] for model in report['models'].values()]
-        panel.set_title(_wrap(f'{name} ({parts[0]["objects"]["count"]:,})', 30), fontsize=10)
+        panel.set_title(_wrap(f'{name} ({parts[0]["objects"]["count"]:,})', 30), fontsize=10, y=1)
         for part, color in zip(parts, colors, strict=True):
             _draw_background(panel, report['bin_edges'], part['background'], color)
         groups = [(part['objects'], color) for part, color in zip(parts, colors, strict=True)]
         _draw_objects(panel, report['bin_edges'], groups)
+    return figure
+
+
+def _class_page(report: dict, count: int, colors: list[str]) -> Figure:
+    figure, panels = _grid(count, (3.2, 2.3))
     lines = [*map(_line, colors), _line(COLORS['background'], dashed=True)]
     # The space keeps matplotlib from hiding a name that starts with an underscore.
     labels = [f' {_wrap(name, 30)}' for name in (*report['models'], 'background boxes')]
-    columns = min(len(names), COLUMNS)
+    columns = min(count, COLUMNS)
     figure.legend(lines, labels, loc='outside upper center', ncols=columns, frameon=False)
+    for panel in panels:  # lay the page out once, with room for any title
+        panel.set_title('A\nA', fontsize=10, y=1)
+    figure.draw_without_rendering()
+    figure.set_layout_engine(None)
     return figure
 
 

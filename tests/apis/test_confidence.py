@@ -1,6 +1,7 @@
 """``ovext confidence``, from its files to its figures and plots."""
 
 import importlib
+import io
 import json
 
 import numpy as np
@@ -176,6 +177,20 @@ def test_plots_draw_the_shares(measure):
     assert [bars[0].get_height() for bars in panel.containers] == [0, 0.5]  # the missed
     (panel,) = plots.class_figure(report, ['bus']).axes
     assert (panel.get_title(), panel.containers[0][0].get_height()) == ('bus (2)', 0.5)
+
+
+def test_a_page_that_is_drawn_over_keeps_nothing_of_the_last(measure):
+    report = measure()
+
+    def pixels(figure):
+        figure.savefig(file := io.BytesIO(), format='raw')
+        return file.getvalue()
+
+    first = plots.class_figure(report, ['cat'])
+    cat = pixels(first)
+    assert plots.class_figure(report, ['bus'], first) is first
+    assert pixels(first) == pixels(plots.class_figure(report, ['bus'])) != cat
+    assert len(plots.class_figure(report, ['cat', 'bus'], first).axes) == 2
 
 
 def test_names_stay_text_and_many_classes_get_pages(measure, monkeypatch, tmp_path):

@@ -116,6 +116,16 @@ def test_attention_with_other_options_is_left_alone(option):
     assert type(layer.attn) is torch.nn.MultiheadAttention
 
 
+@pytest.mark.parametrize('layout', [torch.channels_last, torch.contiguous_format])
+def test_pointwise_convolutions(layout):
+    options = [dict(), dict(bias=False), dict(stride=2), dict(padding=1), dict(groups=2)]
+    convs = torch.nn.Sequential(*(torch.nn.Conv2d(4, 4, 1, **option) for option in options))
+    maps = torch.randn(2, 4, 5, 7).double().contiguous(memory_format=layout)
+    assert_swap_changes_nothing(convs, maps)
+    use_fast_layers(convs)
+    assert convs[0](maps).is_contiguous(memory_format=layout)
+
+
 def test_blocks_are_even_and_broadcast():
     lengths = []
 

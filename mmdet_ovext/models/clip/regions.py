@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...ops.linear import linear
 from .last_stage import LastStage
 from .roi_align import roi_align_weights
 
@@ -42,7 +43,7 @@ def to_cells(boxes: Tensor, extents: Tensor, feature: Tensor) -> Tensor:
 def project_positions(pool: Any, table: Tensor) -> list[Tensor]:
     """Turn a position table, (1 + S * S, width), into terms of the query, keys and values."""
     parts = (pool.q_proj, table[:1]), (pool.k_proj, table[1:]), (pool.v_proj, table[1:])
-    return [(rows @ p.weight.T).unflatten(-1, (pool.num_heads, -1)) for p, rows in parts]
+    return [linear(rows, p.weight).unflatten(-1, (pool.num_heads, -1)) for p, rows in parts]
 
 
 @torch.no_grad()
@@ -126,7 +127,8 @@ class ResNetRegions:
         q_pos, k_pos, v_pos = self.positions
         weights = roi_align_weights(rois, height, width, self.stage.bins)  # (R, S * S, N)
 
-        query = (torch.einsum('rn,nme->rme', weights.mean(dim=1), q) + q_pos) * q.size(-1) ** -0.5
+        query = linear(weights.mean(dim=1), q.flatten(1).T).unflatten(1, (heads, -1))
+        query = (query + q_pos) * q.size(-1) ** -0.5
         logits = torch.einsum('rme,nme->rmn', query, k).contiguous() @ weights.mT
         attention = (logits + torch.einsum('rme,sme->rms', query, k_pos)).softmax(dim=-1)
         pooled = torch.einsum('rmn,nme->rme', attention @ weights, v)

@@ -5,13 +5,15 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
+from ...ops.linear import linear
+
 LOGIT_SCALE = 100  # CLIP's learned inverse temperature
 
 
 def cosine(regions: Tensor, text: Tensor) -> Tensor:
     """Compare unit vectors, (..., R, D) with (..., C, D), in fp32 even under autocast."""
     with torch.autocast(regions.device.type, enabled=False):
-        return regions @ text.mT
+        return linear(regions, text) if text.dim() == 2 else regions @ text.mT
 
 
 def none_cosine(regions: Tensor, vocabulary: Tensor, rank: int) -> Tensor:

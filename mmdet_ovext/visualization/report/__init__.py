@@ -7,7 +7,8 @@ from importlib.resources import files
 from string import Template
 
 import numpy as np
-from PIL import Image
+
+from ..boxes import to_picture
 
 THUMBNAIL = 320  # pixels on the long side
 
@@ -25,7 +26,7 @@ def render_page(runs: list[dict], photos: list[str]) -> bytes:
 
 def thumbnail(image: np.ndarray) -> str:
     """Return BGR pixels as the data URL of a small JPEG."""
-    picture = Image.fromarray(image[..., ::-1])
+    picture = to_picture(image)
     picture.thumbnail((THUMBNAIL, THUMBNAIL))
     picture.save(file := io.BytesIO(), 'JPEG', quality=75)
     return f'data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}'
