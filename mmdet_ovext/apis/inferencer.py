@@ -1,11 +1,12 @@
 """Class names and photos in, named boxes out."""
 
+import copy
 import logging
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -79,8 +80,9 @@ class OVInferencer:
                 self.pipeline, num_sinks=sinks, init=sink_init, discard=sink_discard
             )
             state = spec.read_weights()  # first, so that weights out of reach fail quickly
-            build = partial(MODELS.build, spec.config.model)
-            detector = build_with_weights(build, state, spec.weights)
+            detector = build_with_weights(  # mmdet's detectors write to their config
+                lambda: MODELS.build(copy.deepcopy(spec.config.model)), state, spec.weights
+            )
         self.model = revert_sync_batchnorm(detector).to(self.device).eval()
         if precision == 'bf16' and hasattr(self.model, 'bbox_head'):
             keep_in_fp32(self.model.bbox_head, self.device)

@@ -49,7 +49,7 @@ def build_with_weights(
 ) -> nn.Module:
     """Return ``build()`` with the weights of ``state``, whose memory it may take over.
 
-    :func:`fit_state_dict` says what fits.
+    ``build`` may be called twice. :func:`fit_state_dict` says what fits.
     """
     for limit in (SMALL, math.inf):  # the second, if a large parameter is optional and absent
         with random_fill(up_to=limit):

@@ -174,3 +174,12 @@ def test_supervision_reads_the_results(inferencer, patches):
     found, nothing = map(supervision.Detections.from_mmdetection, samples)
     assert (found.xyxy.tolist(), found.class_id.tolist()) == ([RED, BLUE], [1, 0])
     assert found.confidence.tolist() == pytest.approx([0.9, 0.6]) and len(nothing) == 0
+
+
+def test_a_large_table_that_the_weights_lack_is_drawn(grounding_config, tmp_path):
+    config = Config.fromfile(grounding_config)
+    config.model.bbox_head.num_classes = 1203  # LVIS: the table of denoising labels no longer fits
+    (tmp_path / 'lvis.py').write_text(config.pretty_text)
+    table = OVInferencer(tmp_path / 'lvis.py').model.dn_query_generator.label_embedding.weight
+    assert table.shape == (1203, 256)
+    assert table.std().item() == pytest.approx(1, abs=0.02)
