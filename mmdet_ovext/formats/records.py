@@ -18,10 +18,20 @@ def read_json(path: FilePath) -> Any:
         FileNotFoundError: There is no such file.
         ValueError: The file is not valid JSON.
     """
+    return parse_json(read_file(path), path)
+
+
+def read_file(path: FilePath) -> bytes:
+    """Return the content of a file or a pipe."""
     if not os.path.exists(path) or os.path.isdir(path):
         raise FileNotFoundError(f'{path}: no such file')
+    return Path(path).read_bytes()
+
+
+def parse_json(content: bytes, path: FilePath) -> Any:
+    """Do the work of :func:`read_json` on what was read from ``path``."""
     try:
-        return json.loads(Path(path).read_bytes())
+        return json.loads(content)
     except ValueError as error:
         raise ValueError(f'{path}: not valid JSON ({error})') from None
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Annotated, Any, cast
 
 import msgspec
@@ -20,7 +19,8 @@ from .records import (
     check_records,
     field,
     is_number,
-    read_json,
+    parse_json,
+    read_file,
     reference_field,
 )
 
@@ -96,8 +96,10 @@ def read_results(
         FileNotFoundError: There is no such file.
         ValueError: A record has an unknown id, a malformed box or a score that is not finite.
     """
-    where, texts = f'{path}: results', _record_texts(path)
-    records = read_json(path) if texts is None else None
+    content = read_file(path)  # once: it may be a pipe
+    where, texts = f'{path}: results', _record_texts(content)
+    records = parse_json(content, path) if texts is None else None
+    del content
     if isinstance(records, dict) and 'annotations' in records:
         dataset, records = translate_detections(records, path, dataset, ann_path, per_class)
         where = f'{path}: annotations'
@@ -122,7 +124,7 @@ def read_results(
             try:
                 parts.append(_columns(_decode_boxes(batch), images, categories))
             except (ValueError, KeyError):  # the checks name the fault, or accept an id of 7.0
-                boxes = check_records(json.loads(batch), where, check, start)
+                boxes = check_records(parse_json(batch, path), where, check, start)
                 parts.append(_columns(boxes, images, categories))
     del records, texts
     prompts, rows = map(np.concatenate, zip(*parts, strict=True))
@@ -130,14 +132,16 @@ def read_results(
     return dataset, _group(prompts, rows, list(images), list(categories))
 
 
-def _record_texts(path: FilePath) -> list[msgspec.Raw] | None:
+def _record_texts(content: bytes) -> list[msgspec.Raw] | None:
     """Cut a list in strict JSON into its records, unparsed: as dicts they take a kilobyte each.
 
-    Returns None for any other file, which is :func:`read_json`'s to read or to refuse.
+    Returns None for any other file, which is :func:`parse_json`'s to read or to refuse.
     """
     try:
-        return msgspec.json.decode(Path(path).read_bytes(), type=list[msgspec.Raw])
-    except (ValueError, OSError):
+        if not content.isascii():
+            content.decode()  # msgspec does not check the text that it skips
+        return msgspec.json.decode(content, type=list[msgspec.Raw])
+    except ValueError:
         return None
 
 

@@ -1,6 +1,7 @@
 """A results list gives the same answers, or the same error, however it is saved."""
 
 import json
+import os
 from collections import defaultdict
 
 import numpy as np
@@ -80,6 +81,25 @@ def test_a_bad_record_is_named_by_its_place_in_the_file(read, change, message):
 def test_a_damaged_file_is_refused(read, text):
     with pytest.raises(ValueError, match=r'r\.json: not valid JSON'):
         read(text)
+
+
+@pytest.mark.parametrize('key', ['image_id', 'note'])
+def test_text_in_a_code_page_is_refused_with_the_name_of_the_file(tmp_path, key):
+    text = json.dumps([{**GOOD, key: 'café'}], ensure_ascii=False)
+    (path := tmp_path / 'r.json').write_text(text, encoding='cp1252')
+    with pytest.raises(ValueError, match=r"r\.json: not valid JSON \('utf-8' codec"):
+        read_results(path, DATASET, 'ann.json')
+
+
+@pytest.mark.skipif(not os.path.isdir('/dev/fd'), reason='pipes have no path')
+@pytest.mark.parametrize('encoding', ENCODINGS)
+def test_a_pipe_is_read_once(encoding):  # as in `ovext score <(zcat results.json.gz)`
+    source, sink = os.pipe()
+    with open(source, 'rb'):
+        with open(sink, 'w', encoding=encoding) as file:
+            json.dump([GOOD], file)
+        answers = read_results(f'/dev/fd/{source}', DATASET, 'ann.json')[1]
+    assert plain(answers.values()) == {(2, 4): [[1, 2, 3, 4, 0.5]]}
 
 
 @pytest.mark.parametrize('image_id', [2, 'a\n"é', 'not-utf8-\udcff'])
