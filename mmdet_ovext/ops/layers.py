@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .attention_module import use_fast_deformable_attention
 from .blocks import by_rows
-from .linear import linear
+from .linear import linear, runs_on_cpu
 from .swin import FastShiftWindowMSA
 
 
@@ -28,7 +28,15 @@ class PointwiseConv(nn.Conv2d):
     """A 1 x 1 convolution, which torch gives to oneDNN only if it has several threads."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (input.is_cpu and input.is_contiguous(memory_format=torch.channels_last)):
+        if isinstance(input, torch.fx.Proxy):  # stay one node, which mmengine may fuse with a norm
+            return input.tracer.create_proxy(
+                'call_module', input.tracer.path_of_module(self), (input,), {}
+            )
+        if (
+            not runs_on_cpu(input)
+            or not input.is_contiguous(memory_format=torch.channels_last)
+            or input.is_contiguous()  # one channel is in both layouts
+        ):
             return super().forward(input)
         return linear(input.movedim(1, 3), self.weight.flatten(1), self.bias).movedim(3, 1)
 
@@ -71,14 +79,19 @@ class FastDeformableEncoderLayer(DeformableDetrTransformerEncoderLayer):
 class FusedAttention(nn.MultiheadAttention):
     """torch's layer as mmcv calls it, without the attention weights that mmcv drops."""
 
-    def forward(  # type: ignore[override]
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs.keys() - {'attn_mask', 'key_padding_mask'} or query.dim() != 3:
+            return super().forward(query, key, value, *args, **kwargs)
+        return self._attend(query, key, value, **kwargs), None
+
+    def _attend(
         self,
         query: Tensor,
         key: Tensor,
         value: Tensor,
         attn_mask: Tensor | None = None,
         key_padding_mask: Tensor | None = None,
-    ) -> tuple[Tensor, None]:
+    ) -> Tensor:
         """Attend from (queries, B, D) to (keys, B, D). A mask is True where barred, or is added."""
         terms = (query, key, value), self.in_proj_weight.chunk(3), self.in_proj_bias.chunk(3)
         heads = (self.num_heads, self.head_dim)
@@ -92,7 +105,7 @@ class FusedAttention(nn.MultiheadAttention):
         mask = reduce(torch.add, masks).to(q) if masks else None
         mixed = F.scaled_dot_product_attention(q, k, v, mask, self.dropout * self.training)
         mixed = mixed.permute(2, 0, 1, 3).flatten(2)
-        return linear(mixed, self.out_proj.weight, self.out_proj.bias), None
+        return linear(mixed, self.out_proj.weight, self.out_proj.bias)
 
 
 _FASTER: dict[type, type[nn.Module]] = {

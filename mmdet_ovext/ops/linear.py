@@ -19,18 +19,20 @@ MIN_PRODUCTS = 2**22  # below this many multiplications, the longer call costs w
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == 'AVX512'
 
 _NOTHING = torch.empty(0, 0, dtype=torch.float32, device='cpu')
+# torch 2.1 has only the private name, which later versions deprecate.
+_is_compiling = getattr(torch.compiler, 'is_compiling', None) or torch._utils.is_compiling
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Compute ``F.linear``, with its gradients and under autocast too."""
     if _gains(input, weight):
         dtype = (_NOTHING @ _NOTHING).dtype  # autocast's, which each torch reports in its own way
-        terms = input, weight, bias
-        if not (torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in terms)):
-            bias = bias if bias is None else bias.to(dtype)
-            return _product(input.to(dtype), weight.to(dtype), bias)
-        if dtype == torch.float32:
-            return _Linear.apply(*terms)
+        terms = (input, weight) if bias is None else (input, weight, bias)
+        if _fits(terms, dtype):
+            if not (torch.is_grad_enabled() and any(term.requires_grad for term in terms)):
+                return _product(*(term.to(dtype) for term in terms))
+            if dtype == torch.float32:
+                return _Linear.apply(input, weight, bias)
     return F.linear(input, weight, bias)
 
 
@@ -57,11 +59,18 @@ class FastLinearCalls(TorchFunctionMode):
         return (linear if func is F.linear else func)(*args, **(kwargs or {}))
 
 
+def runs_on_cpu(x: Tensor) -> bool:
+    """Tell whether work on ``x`` is done now, on the CPU, and not recorded in a graph.
+
+    The tools that read graphs (compilers, exporters, torch.fx) know only torch's usual operators.
+    """
+    return not _is_compiling() and not torch.jit.is_tracing() and torch.is_tensor(x) and x.is_cpu
+
+
 def _gains(x: Tensor, weight: Tensor) -> bool:
     return (
         HAS_AVX512
-        and x.is_cpu
-        and not torch.jit.is_tracing()
+        and runs_on_cpu(x)
         and weight.dim() == 2
         and x.numel() * len(weight) >= MIN_PRODUCTS
         and weight.dtype == torch.float32
@@ -70,7 +79,18 @@ def _gains(x: Tensor, weight: Tensor) -> bool:
     )
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _fits(terms: tuple[Tensor, ...], dtype: torch.dtype) -> bool:
+    """Tell whether oneDNN takes these. torch computes the others, or says what is wrong."""
+    x, weight, *bias = terms
+    return (
+        dtype != torch.float16  # few CPUs with AVX-512 have it
+        and all(t.dtype in (torch.float32, dtype) and t.layout == torch.strided for t in terms)
+        and x.shape[-1:] == weight.shape[1:]
+        and all(t.shape == weight.shape[:1] for t in bias)
+    )
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not (weight.is_contiguous() or weight.T.is_contiguous()):
         weight = weight.contiguous()  # oneDNN has only a very slow kernel for other strides
     bias = bias if bias is None else bias.contiguous()

@@ -7,6 +7,7 @@ import torch
 from mmcv.cnn.bricks.transformer import FFN, MultiheadAttention
 from mmdet.models.backbones import SwinTransformer
 from mmdet.models.layers import DeformableDetrTransformerEncoder
+from mmengine.model.efficient_conv_bn_eval import turn_on_efficient_conv_bn_eval_for_single_model
 
 from mmdet_ovext.ops import blocks, use_fast_layers
 
@@ -124,6 +125,37 @@ def test_pointwise_convolutions(layout):
     assert_swap_changes_nothing(convs, maps)
     use_fast_layers(convs)
     assert convs[0](maps).is_contiguous(memory_format=layout)
+
+
+def test_a_map_of_one_channel_keeps_the_usual_layout():
+    use_fast_layers(conv := torch.nn.Conv2d(1, 4, 1))
+    assert conv(torch.randn(2, 1, 5, 7)).is_contiguous()
+
+
+@pytest.mark.usefixtures('all_products_in_onednn')
+def test_mmengine_can_trace_the_layers_to_fuse_their_norms():
+    nn = torch.nn
+    layers = nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.Linear(7, 3)).eval()
+    layers[1].running_mean.normal_()
+    expected = layers(maps := torch.randn(2, 4, 5, 7))
+    use_fast_layers(layers)
+    turn_on_efficient_conv_bn_eval_for_single_model(layers)
+    layers[1].register_forward_hook(lambda *_: pytest.fail('the norm still runs'))
+    torch.testing.assert_close(layers(maps), expected)
+
+
+def test_attention_without_a_batch():
+    assert_swap_changes_nothing(MultiheadAttention(8, 2), torch.randn(5, 8).double())
+
+
+@pytest.mark.parametrize(
+    ('args', 'kwargs'), [([torch.eye(3).bool().roll(1, 0)], {}), ([], dict(need_weights=True))]
+)
+def test_the_inner_attention_keeps_the_arguments_of_torch(args, kwargs):
+    layer, terms = MultiheadAttention(8, 2), torch.randn(3, 3, 3, 8)
+    expected = layer.attn(*terms, *args, **kwargs)
+    use_fast_layers(layer)
+    torch.testing.assert_close(layer.attn(*terms, *args, **kwargs), expected)
 
 
 def test_blocks_are_even_and_broadcast():

@@ -117,3 +117,46 @@ def test_without_avx512_torch_does_the_work(monkeypatch):
     monkeypatch.setattr(module, 'HAS_AVX512', False)
     terms = torch.randn(9, 7), torch.randn(5, 7)
     assert_equals_float64(linear, F.linear, *terms, products=0)
+
+
+@pytest.mark.parametrize('training', [False, True])
+@pytest.mark.parametrize(
+    ('x', 'bias', 'cause'),
+    [
+        (torch.ones(9, 14), None, 'shapes cannot be multiplied'),
+        (torch.ones(9, 7), torch.ones(4), 'must match the existing size'),
+        (torch.ones(9, 7).double(), None, 'same dtype'),
+        (torch.ones(9, 7).bfloat16(), None, 'same dtype'),
+        (torch.ones(9, 7), torch.ones(5).double(), 'same dtype'),
+    ],
+)
+def test_terms_that_do_not_fit_get_the_error_of_torch(x, bias, cause, training):
+    with pytest.raises(RuntimeError, match=cause):
+        linear(x, torch.ones(5, 7, requires_grad=training), bias)
+
+
+def test_a_bias_is_broadcast_and_an_input_may_be_sparse():
+    x, weight = torch.eye(2), torch.tensor([[1.0, 2], [3, 4]])
+    assert linear(x, weight, torch.ones(1)).tolist() == [[2, 4], [3, 5]]
+    assert linear(x.to_sparse(), weight).tolist() == [[1, 3], [2, 4]]
+
+
+@pytest.mark.skipif(torch.__version__ < '2.2', reason='CPU autocast has no fp16')
+def test_autocast_to_fp16():
+    x, weight = torch.randn(9, 7), torch.randn(5, 7)
+    with torch.autocast('cpu', torch.float16):
+        torch.testing.assert_close(linear(x, weight), F.linear(x, weight))
+
+
+@pytest.mark.parametrize('training', [False, True])
+def test_a_compiler_is_given_plain_products(training):
+    calls = []
+
+    def backend(module, inputs):
+        calls.extend(node.target for node in module.graph.nodes if node.op == 'call_function')
+        return module
+
+    weight = torch.randn(5, 7, requires_grad=training)
+    torch.compiler.reset()
+    torch.compile(linear, backend=backend, fullgraph=True)(torch.randn(9, 7), weight)
+    assert calls == [F.linear]
