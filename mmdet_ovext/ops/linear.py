@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.overrides import TorchFunctionMode
 
 from .blocks import by_rows
@@ -85,6 +86,7 @@ def _fits(terms: tuple[Tensor, ...], dtype: torch.dtype) -> bool:
     return (
         dtype != torch.float16  # few CPUs with AVX-512 have it
         and all(t.dtype in (torch.float32, dtype) and t.layout == torch.strided for t in terms)
+        and all(unpack_dual(t).tangent is None for t in terms)  # forward mode would be lost
         and x.shape[-1:] == weight.shape[1:]
         and all(t.shape == weight.shape[:1] for t in bias)
     )

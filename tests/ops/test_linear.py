@@ -72,6 +72,13 @@ def test_a_weight_for_each_batch(batches, weights):
     assert_equals_float64(linear_each, lambda x, w: x @ w.mT, *terms, products=count)
 
 
+@pytest.mark.filterwarnings('ignore:`torch.jit.script` is deprecated')
+def test_forward_mode_derivatives():
+    x, step, weight = torch.randn(3, 9, 7)
+    _, tangent = torch.func.jvp(lambda x: linear(x, weight), (x,), (step,))
+    torch.testing.assert_close(tangent, step @ weight.T)
+
+
 def test_no_rows():
     assert linear(torch.zeros(2, 0, 7), torch.ones(5, 7)).shape == (2, 0, 5)
     assert linear_each(torch.zeros(0, 9, 7), torch.ones(0, 5, 7)).shape == (0, 9, 5)
