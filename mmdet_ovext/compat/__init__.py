@@ -18,11 +18,13 @@ from . import (
     cpu_ranks,
     lvis_float,
     mmcv_ext,
+    onednn_cache,
     package_lookup,
     transformers_bert,
 )
 
 _GAPS = (
+    onednn_cache,
     mmcv_ext,
     transformers_bert,
     package_lookup,
