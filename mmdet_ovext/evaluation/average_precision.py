@@ -41,17 +41,20 @@ class Ranking:
         places = np.argsort(self._order)
 
         # Loops take the answers as they came, which is how they lie in memory.
-        objects = [truth.num_objects.get(answer.prompt, 0) for answer in answers]
-        self._objects = np.array(objects, dtype=int)[self._order]
-        capped = [answer.scores[: truth.max_boxes] for answer in answers]
+        positive = np.flatnonzero(list(map(truth.is_positive, answers)))
+        positives = [answers[index] for index in positive.tolist()]
+        self._objects = np.zeros(len(answers), dtype=int)
+        self._objects[places[positive]] = [truth.num_objects[answer.prompt] for answer in positives]
+        cap = truth.max_boxes
+        capped = [a.scores if len(a.scores) <= cap else a.scores[:cap] for a in answers]
         starts = np.cumsum(np.r_[0, np.array(list(map(len, capped)), int)[self._order]])  # (P + 1,)
         scores = np.concatenate([np.zeros(0), *map(capped.__getitem__, self._order.tolist())])
         counted = _counted_boxes(answers, starts[places], starts[places + 1], truth)  # (N,)
 
         # A near box that is false at every IoU is like any other false box.
-        matches = match_answers(answers, truth)
+        matches = match_answers(positives, truth)
         near = np.flatnonzero((matches.true | matches.on_crowd).any(axis=0))
-        prompts = places[matches.answers[near]]
+        prompts = places[positive[matches.answers[near]]]
         boxes = starts[prompts] + matches.places[near]
         ranked = np.lexsort((boxes, -scores[boxes], self._classes[prompts]))
         near, boxes, self._prompts = near[ranked], boxes[ranked], prompts[ranked]  # (M,)
@@ -130,9 +133,10 @@ def _counted_boxes(
     counted = np.ones(ends.max(initial=0), dtype=bool)
     if truth.is_lvis:
         for answer, start, end in zip(answers, starts.tolist(), ends.tolist(), strict=True):
-            if answer.prompt in truth.not_exhaustive:  # it may be on an unlabelled object
+            prompt = answer.image_id, answer.category_id
+            if prompt in truth.not_exhaustive:  # it may be on an unlabelled object
                 counted[start:end] = False
-            elif answer.boxes_xywh is not None and truth.is_positive(answer):
+            elif prompt in truth.boxes_xywh and answer.boxes_xywh is not None:
                 boxes = answer.boxes_xywh[: end - start]
                 counted[start:end] = boxes[:, 2] * boxes[:, 3]  # those without area are dropped
     return counted

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
 from ..formats import Answer, Prompt
 from .average_precision import Ranking, mean_ap
-from .fpr import count_above, false_positive_rate, thresholds_for_fpr
+from .fpr import count_above, false_positive_rate, threshold_for_fpr, thresholds_for_fpr
 from .matching import GroundTruth
 
 TARGETS = (0.01, 0.05, 0.1, 0.25)
@@ -75,7 +76,7 @@ def lowest_threshold(answers: Sequence[Answer]) -> float:
 def _metrics(answers: Sequence[Answer], truth: GroundTruth) -> dict[str, float]:
     positive = [truth.is_positive(answer) for answer in answers]
     negatives = [answer.scores for answer, flag in zip(answers, positive, strict=True) if not flag]
-    thresholds, counts = _operating_points(negatives, lowest_threshold(answers))
+    thresholds, counts = _operating_points(negatives, answers)
 
     ranking = Ranking(answers, truth)
     uncut, *tables = ranking.average_precision([-math.inf, *thresholds], np.array(positive))
@@ -98,11 +99,15 @@ def _metrics(answers: Sequence[Answer], truth: GroundTruth) -> dict[str, float]:
 
 
 def _operating_points(
-    negatives: Sequence[np.ndarray], floor: float
+    negatives: Sequence[np.ndarray], answers: Sequence[Answer]
 ) -> tuple[list[float], dict[str, float]]:
     """Return the threshold of each of ``POINTS``, and the keys that count false boxes there."""
-    scores = np.concatenate(negatives)  # every box: the cap per prompt belongs to AP alone
-    best = np.array([found[0] for found in negatives if len(found)])
+    best = np.array([found[0] if len(found) else -math.inf for found in negatives])
+    # No threshold lies below the one for each prompt's best box alone, so most prompts drop out.
+    bar = threshold_for_fpr(best, len(negatives), max(TARGETS))
+    matters = (best >= min(bar, SCORE_FLOOR)).tolist()
+    scores = np.concatenate([*compress(negatives, matters)])  # no cap: that belongs to AP alone
+    floor = lowest_threshold(answers) if bar == -math.inf else bar  # if every box is allowed
     thresholds = [*thresholds_for_fpr(scores, len(negatives), TARGETS, floor=floor), SCORE_FLOOR]
     counts: dict[str, float] = {}
     for point, threshold in zip(POINTS, thresholds, strict=True):

@@ -8,7 +8,7 @@ Shapes: M boxes near a true box, E pairs of such a box and a true one, T IoU thr
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import hotcoco
 import numpy as np
@@ -38,15 +38,15 @@ class GroundTruth:
         for box in dataset['annotations']:
             grouped[box['image_id'], box['category_id']].append(box)
         ordered = [box for boxes in grouped.values() for box in boxes]
-        table = np.array([box['bbox'] for box in ordered], dtype=np.float64)
+        numbers = chain.from_iterable([box['bbox'] for box in ordered])
+        table = np.fromiter(numbers, np.float64).reshape(-1, 4)
         crowd = np.array([box['iscrowd'] for box in ordered], dtype=bool)
         ends = np.cumsum([0, *map(len, grouped.values())]).tolist()
         spans = dict(zip(grouped, pairwise(ends), strict=True))
         self.boxes_xywh = {prompt: table[start:end] for prompt, (start, end) in spans.items()}
         self.crowd = {prompt: crowd[start:end] for prompt, (start, end) in spans.items()}
-        self.num_objects: Counter[Prompt] = Counter(  # crowds need not be found
-            (box['image_id'], box['category_id']) for box in ordered if not box['iscrowd']
-        )
+        singles = np.diff(np.cumsum(np.r_[0, ~crowd])[ends]).tolist()  # crowds need not be found
+        self.num_objects: Counter[Prompt] = Counter(dict(zip(grouped, singles, strict=True)))
 
     def is_positive(self, answer: Answer) -> bool:
         """Tell whether the class asked for has a box in the image."""
@@ -90,7 +90,9 @@ def match_answers(answers: Sequence[Answer], truth: GroundTruth) -> Matches:
 
     # Prompts share no object, so in turn n every prompt's n-th box chooses at once. It takes the
     # last free object in this order, as in pycocotools: no crowd, highest IoU, latest in the file.
-    order = np.lexsort((ious, ~crowd, turns * len(boxes) + boxes))
+    # Complex numbers sort by their real part first, and these are nearly in order already.
+    order = np.argsort(boxes + 1j * (ious - crowd), kind='stable')
+    order = order[np.argsort(turns[order].astype(np.int16), kind='stable')]
     ends = np.cumsum(np.bincount(turns)).tolist()
     taken = np.zeros((len(IOU_THRESHOLDS), objects.max(initial=0) + 1), dtype=bool)
     true, on_crowd = np.zeros((2, len(IOU_THRESHOLDS), np.count_nonzero(first)), dtype=bool)
