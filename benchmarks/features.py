@@ -1,7 +1,8 @@
 """Time every feature as a command or script, and as a call in Python, on small and large inputs.
 
 A command is timed from its start to its exit, and a call once its imports are done. Both include
-loading the model. The caches of features and names start empty each time. It runs on Linux.
+loading the model. The cache of features starts empty each time, and that of names fills as the run
+goes on. It needs Linux.
 """
 
 import argparse

@@ -7,6 +7,7 @@ function's absence to mean that transformers is not installed.
 
 import functools
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -59,8 +60,12 @@ def _bert_takes_3d_mask() -> bool:
     )
     with torch.random.fork_rng(devices=[]):  # an import must not move the user's random stream
         bert = BertModel(config).eval()
+    ids, mask = torch.zeros(1, 3, dtype=torch.long), torch.eye(3)[None].bool()
     try:
-        bert(torch.zeros(1, 3, dtype=torch.long), attention_mask=torch.eye(3)[None].bool())
+        # OpenMP's threads end with the one that used them. Left running, they would hang any
+        # process that the user forks after the import.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(bert, ids, attention_mask=mask).result()
     except (IndexError, RuntimeError, ValueError):
         return False
     return True

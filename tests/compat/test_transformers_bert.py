@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 import transformers
@@ -29,6 +33,22 @@ def test_acts_only_on_transformers_5_and_only_once():
     assert not transformers_bert.repair()
     assert transformers.BertModel.forward is forward
     assert torch.equal(torch.get_rng_state(), state)
+
+
+FORK = """
+import os, signal, torch, mmdet_ovext
+
+if not os.fork():
+    signal.alarm(30)
+    print(int(torch.ones(10**6).sum()), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_process_forked_after_the_import_can_compute():
+    env = dict(os.environ, OMP_NUM_THREADS='2', MKL_NUM_THREADS='2')
+    assert subprocess.check_output([sys.executable, '-c', FORK], env=env).split() == [b'1000000']
 
 
 @torch.no_grad()
