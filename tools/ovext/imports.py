@@ -1,4 +1,4 @@
-"""A quicker start for the commands whose first result a user waits for."""
+"""A quicker start for the commands."""
 
 import gc
 from collections.abc import Iterator

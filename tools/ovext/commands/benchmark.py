@@ -10,6 +10,7 @@ from ..data_options import (
     exit_status,
     probe_source,
 )
+from ..imports import lasting_imports
 from ..options import add_device_options
 
 
@@ -48,8 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmdet_ovext.apis.benchmark import OUTPUTS, run_benchmark
-    from mmdet_ovext.evaluation.tables import ap_table
+    with lasting_imports():
+        from mmdet_ovext.apis.benchmark import OUTPUTS, run_benchmark
+        from mmdet_ovext.evaluation.tables import ap_table
 
     if len(results := dict(args.results)) < len(args.results):
         raise ValueError('two --results have the same name')

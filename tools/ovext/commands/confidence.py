@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from ..imports import lasting_imports
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -34,7 +36,12 @@ def run(args: argparse.Namespace) -> int:
     if not len(set(names)) == len(names) == len(args.results):
         raise ValueError(f'--names needs a different name for each of the {len(stems)} results')
 
-    from mmdet_ovext.apis.confidence import format_confidence, measure_confidence, save_confidence
+    with lasting_imports():
+        from mmdet_ovext.apis.confidence import (
+            format_confidence,
+            measure_confidence,
+            save_confidence,
+        )
 
     report = measure_confidence(
         dict(zip(names, args.results, strict=True)),

@@ -2,6 +2,8 @@
 
 import argparse
 
+from ..imports import lasting_imports
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = 'example: ovext convert OVDQUO_RN50_COCO.pth --out converted/rn50'
@@ -19,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmdet_ovext.apis.convert import convert_release
+    with lasting_imports():
+        from mmdet_ovext.apis.convert import convert_release
 
     files = convert_release(
         args.checkpoint,

@@ -3,6 +3,7 @@
 import argparse
 
 from ..data_options import add_data_options, data_options
+from ..imports import lasting_imports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmdet_ovext.apis.scoring import write_probes
+    with lasting_imports():
+        from mmdet_ovext.apis.scoring import write_probes
 
     data = write_probes(args.out, args.ann, **data_options(args))
     print(

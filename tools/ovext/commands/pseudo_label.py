@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from ..imports import lasting_imports
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = 'Run the same command again to resume a killed run.'
@@ -20,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmdet_ovext.apis.pseudo_labels import describe_report, pseudo_label
+    with lasting_imports():
+        from mmdet_ovext.apis.pseudo_labels import describe_report, pseudo_label
 
     report = pseudo_label(
         args.annotations,

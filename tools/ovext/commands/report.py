@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from ..data_options import add_data_options, data_options, probe_source
+from ..imports import lasting_imports
 from ..options import SOME_UNREADABLE
 
 
@@ -21,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmdet_ovext.apis.report import write_report
+    with lasting_imports():
+        from mmdet_ovext.apis.report import write_report
 
     if args.ann is None and any(data_options(args).values()):
         raise ValueError('the data options need --ann, and are for results files only')

@@ -3,6 +3,7 @@
 import argparse
 
 from ..data_options import add_data_options, data_options, probe_source
+from ..imports import lasting_imports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,8 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmdet_ovext.apis import format_scores, score_results
-    from mmdet_ovext.formats import refuse_overwriting, write_json
+    with lasting_imports():
+        from mmdet_ovext.apis import format_scores, score_results
+        from mmdet_ovext.formats import refuse_overwriting, write_json
 
     if args.json:
         refuse_overwriting([args.results, *probe_source(args).files()], args.json)

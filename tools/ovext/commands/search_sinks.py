@@ -10,6 +10,7 @@ from ..data_options import (
     exit_status,
     probe_source,
 )
+from ..imports import lasting_imports
 from ..options import add_model_choice
 
 
@@ -35,7 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmdet_ovext.apis.sink_search import CONFIG, format_search, search_sinks
+    with lasting_imports():
+        from mmdet_ovext.apis.sink_search import CONFIG, format_search, search_sinks
 
     summary = search_sinks(
         args.model,

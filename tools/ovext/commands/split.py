@@ -2,6 +2,8 @@
 
 import argparse
 
+from ..imports import lasting_imports
+
 # The options that each kind of source takes.
 _OPTIONS = {
     None: ('images', 'novel_classes', 'val_file', 'val_fraction', 'seed'),
@@ -48,7 +50,8 @@ def run(args: argparse.Namespace) -> int:
     if not divides and options.keys() & {'val_fraction', 'seed'}:
         raise ValueError('--val-fraction and --seed have no meaning when there is a validation set')
 
-    from mmdet_ovext.apis import split
+    with lasting_imports():
+        from mmdet_ovext.apis import split
 
     if args.benchmark is None:
         files = split.split_annotations(args.source, args.out, **options)
