@@ -1,6 +1,5 @@
 """The small and the large inputs of ``features.py``: VOC's photos, and synthetic results."""
 
-import json
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from jobs.scoring import synthesise
 from PIL import Image
 
 from mmdet_ovext.apis.video import write_video
-from mmdet_ovext.formats import read_json, write_results
+from mmdet_ovext.formats import read_json, write_json, write_results
 from mmdet_ovext.models.ov_dquo.detector import GENERAL_NAMES
 
 
@@ -39,7 +38,7 @@ def write_inputs(folder: Path, size: str, voc: Path) -> None:
     (folder / 'images').symlink_to(voc / 'images')
     kept = _write_subset(voc / 'train.json', counts.photos, folder / 'train.json')
     pseudo = [box for box in read_json(voc / 'pseudo.json') if box['image_id'] in kept]
-    (folder / 'pseudo.json').write_text(json.dumps(pseudo))
+    write_json(folder / 'pseudo.json', pseudo)
     _write_subset(voc / 'val.json', counts.probed, folder / 'val.json')
 
     photos = sorted((voc / 'images').iterdir())
@@ -58,7 +57,7 @@ def _write_subset(source: Path, count: int, out: Path) -> set[int]:
     dataset['images'] = dataset['images'][:count]
     kept = {image['id'] for image in dataset['images']}
     dataset['annotations'] = [box for box in dataset['annotations'] if box['image_id'] in kept]
-    out.write_text(json.dumps(dataset))
+    write_json(out, dataset)
     return kept
 
 
@@ -80,6 +79,6 @@ def _write_results(folder: Path, images: int, photo: Path) -> None:
         image['file_name'] = f'{image["id"]}.jpg'
     for category in dataset['categories']:
         category['frequency'] = 'rcf'[category['id'] % 3]
-    (folder / 'lvis.json').write_text(json.dumps(dataset))
+    write_json(folder / 'lvis.json', dataset)
     Image.open(photo).resize((640, 640)).save(square := folder / 'square.jpg')
     _link(folder / 'squares', {image['file_name']: square for image in dataset['images']})

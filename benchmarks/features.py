@@ -121,8 +121,8 @@ def prepare(folder: Path, size: str, voc: Path) -> None:
 
 def run(arguments: list[str], folder: Path) -> tuple[float, float, str]:
     """Return a program's seconds, its peak memory in GB, and what it printed."""
-    for name in ('out', 'cache/v1/features'):
-        shutil.rmtree(folder / name, ignore_errors=True)
+    for path in (folder / 'out', *folder.glob('cache/*/features')):
+        shutil.rmtree(path, ignore_errors=True)
     settings = dict(OVEXT_VOC=str(folder), OVEXT_CACHE=str(folder / 'cache'), PYTHON=sys.executable)
     with tempfile.TemporaryFile('w+') as log:
         start = time.perf_counter()

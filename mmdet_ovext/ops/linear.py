@@ -14,10 +14,11 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.overrides import TorchFunctionMode
 
+from ..compat.onednn_cache import cpu_has_avx512
 from .blocks import by_rows
 
 MIN_PRODUCTS = 2**22  # below this many multiplications, the longer call costs what it gains
-HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == 'AVX512'
+HAS_AVX512 = cpu_has_avx512()
 
 _NOTHING = torch.empty(0, 0, dtype=torch.float32, device='cpu')
 # torch 2.1 has only the private name, which later versions deprecate.
@@ -43,7 +44,7 @@ def linear_each(x: Tensor, weights: Tensor) -> Tensor:
         return x @ weights.mT
     count = max(len(x), len(weights))
     pairs = x.expand(1, count, -1, -1), weights.expand(1, count, -1, -1)
-    return by_rows(
+    return by_rows(  # at this width, each pair is a block
         lambda x, weight: linear(x, weight[0, 0]), *pairs, width=sys.maxsize, with_grad=True
     )[0]
 
