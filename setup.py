@@ -26,6 +26,7 @@ class BuildWithResources(build_py):
 
 
 TESTS = [  # the Makefile lists them too, for the classic stack
+    'hypothesis>=6.100',
     'playwright>=1.45',  # drives the Chromium on PATH, and downloads no browser
     'pytest>=8',
     'pytest-xdist>=3.8',
@@ -46,6 +47,7 @@ setup(
     cmdclass={'build_py': BuildWithResources},
     install_requires=[
         # cv2 comes with mmengine. Naming it here would set its two builds against each other.
+        'av>=14',
         'filelock>=3.12',
         'hotcoco>=1.3,<2',
         'huggingface_hub>=0.26',
@@ -59,6 +61,7 @@ setup(
         'open_clip_torch>=3,<5',
         'packaging>=22',
         'pillow>=10.3',
+        'pillow-heif>=0.20',
         'platformdirs>=3',
         'pycocotools>=2.0.8',
         'pyyaml>=6',

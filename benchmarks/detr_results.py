@@ -12,7 +12,8 @@ from torchvision.ops import box_convert
 from tqdm import tqdm
 from transformers import AutoImageProcessor, DetrForObjectDetection
 
-from mmdet_ovext.formats import read_annotations, write_json
+from mmdet_ovext.formats import read_annotations
+from mmdet_ovext.storage import write_json
 
 MODEL = 'facebook/detr-resnet-50'
 COCO_NAMES = dict(

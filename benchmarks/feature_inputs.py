@@ -9,9 +9,10 @@ import numpy as np
 from jobs.scoring import synthesise
 from PIL import Image
 
-from mmdet_ovext.apis.video import write_video
-from mmdet_ovext.formats import read_json, write_json, write_results
+from mmdet_ovext.formats import read_json, write_results
+from mmdet_ovext.media.video import write_video
 from mmdet_ovext.models.ov_dquo.detector import GENERAL_NAMES
+from mmdet_ovext.storage import write_json
 
 
 class Size(NamedTuple):

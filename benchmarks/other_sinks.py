@@ -25,10 +25,10 @@ from tqdm import tqdm, trange
 
 from mmdet_ovext.apis import OVInferencer, read_image
 from mmdet_ovext.apis.model_index import resolve_model
-from mmdet_ovext.formats import write_json
 from mmdet_ovext.models.grounding import BlockBert, frozen_bert, grounding_dino
 from mmdet_ovext.models.grounding.fusion import fuse
 from mmdet_ovext.models.grounding.sinks import Sinks
+from mmdet_ovext.storage import write_json
 
 MODEL = 'gdino-mini'
 NUM_SINKS = 24

@@ -7,12 +7,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-FOUNDATIONS = {'compat', 'formats', 'ops', 'paths', 'prompts'}
+FOUNDATIONS = {'compat', 'formats', 'media', 'ops', 'paths', 'prompts', 'storage'}
 SUPPORT = {'checkpoints', 'engine', 'visualization'}
 PEERS = {'datasets', 'evaluation', 'models'}  # they meet only through DetDataSample
 MAY_IMPORT = {
     **dict.fromkeys(FOUNDATIONS, FOUNDATIONS),
     **dict.fromkeys(SUPPORT | PEERS, FOUNDATIONS | SUPPORT),
+    'storage': set(),
+    'media': {'storage'},
     'apis': FOUNDATIONS | SUPPORT | PEERS,
 }
 

@@ -1,15 +1,14 @@
 """Workflows that build models and touch files."""
 
+from ..media.images import read_image
 from .calibration import calibrate
 from .confidence import format_confidence, measure_confidence, save_confidence
 from .convert import convert_release
-from .detect import detect_photos, run_detection
-from .images import read_image
-from .inferencer import OVInferencer
+from .detect import describe, detect_photos, run_detection
+from .inference.inferencer import OVInferencer
 from .pseudo_labels import pseudo_label
 from .scoring import format_scores, score_results
 from .split import split_annotations, split_benchmark, split_voc
-from .summary import describe
 
 __all__ = [
     'OVInferencer',

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..formats import FilePath, atomic_write, refuse_overwriting
+from ..formats import FilePath
+from ..media.images import ImageSource, read_image
 from ..models.grounding.sink_detector import SinkDetector
 from ..prompts import Classes, class_names
+from ..storage import atomic_write, refuse_overwriting
 from ..visualization.attention import Maps, draw_attention
-from .images import ImageSource, read_image
-from .inferencer import OVInferencer
+from .inference.inferencer import OVInferencer
 
 MAX_CLASSES = 12  # a row of panels each
 FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG', '.webp': 'WEBP'}

@@ -16,20 +16,18 @@ from ..evaluation.background_fp import AP_KEYS, ap_against_fpr, background_fp_me
 from ..evaluation.bootstrap import RESAMPLES, bootstrap_ap, check_resamples, interval
 from ..evaluation.matching import GroundTruth
 from ..evaluation.tables import csv_table, markdown_tables
-from ..formats import (
-    FilePath,
-    ImageId,
-    ProbeSet,
-    ProbeSource,
-    atomic_write,
-    refuse_overwriting,
-)
-from ..formats.journal import Journal
-from ..formats.outputs import write_together
+from ..formats import FilePath, ImageId, ProbeSet, ProbeSource
+from ..storage import Journal, atomic_write, refuse_overwriting, write_together
 from ..visualization.curves import benchmark_plots
-from .inferencer import OVInferencer
+from .inference.inferencer import OVInferencer
+from .inference.probing import (
+    answer_probes,
+    describe_sinks,
+    journal_settings,
+    prompts_digest,
+    sink_variants,
+)
 from .model_index import resolve_model
-from .probing import answer_probes, describe_sinks, journal_settings, prompts_digest, sink_variants
 from .runs import FORMAT_VERSION, SUMMARY, row_answers
 from .scoring import open_probe_set
 

@@ -14,17 +14,15 @@ from ..evaluation.alarm_rate import CONFIDENCE, alarm_threshold, alarms_allowed,
 from ..formats import FilePath
 from ..formats.calibration import FORMAT_VERSION
 from ..formats.detection_files import Box
-from ..formats.journal import Journal
-from ..formats.outputs import PictureFolder, write_together
-from ..models.clip.cache import digest
+from ..media.footage import Footage, distinct_files, progress_bar
+from ..media.video import Frame, clock
 from ..prompts import Classes, class_names
+from ..storage import OUTPUT_MARKER, Journal, PictureFolder, digest, write_together
 from ..visualization.boxes import draw_detections, to_jpeg
-from .detect import check_outputs
-from .detection_run import picture_name, to_boxes, to_instances
-from .footage import OUTPUT_MARKER, Footage, distinct_files, progress_bar
-from .inferencer import OVInferencer
-from .summary import say
-from .video import Frame, clock
+from .detect.command import check_outputs
+from .detect.run import picture_name, to_boxes, to_instances
+from .detect.summary import say
+from .inference.inferencer import OVInferencer
 
 FRAME_GAP = 5.0  # seconds
 NUM_SHOWN = 8

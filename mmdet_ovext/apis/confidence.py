@@ -11,15 +11,8 @@ from ..evaluation.confidence import (
     format_confidence,
     summarise,
 )
-from ..formats import (
-    FilePath,
-    read_annotations,
-    read_results,
-    refuse_overwriting,
-    replace_pictures,
-    split_classes,
-    write_json,
-)
+from ..formats import FilePath, read_annotations, read_results, split_classes
+from ..storage import refuse_overwriting, replace_pictures, write_json
 from ..visualization.confidence import confidence_plots
 
 __all__ = ['format_confidence', 'measure_confidence', 'save_confidence']

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from ..evaluation import GroundTruth
 from ..evaluation.sweep import sweep_thresholds
-from ..formats import Answer, FilePath, ProbeSet, ProbeSource, atomic_write, refuse_overwriting
+from ..formats import Answer, FilePath, ProbeSet, ProbeSource
+from ..media.images import read_image
+from ..storage import atomic_write, refuse_overwriting
 from ..visualization.report import render_page, thumbnail
-from .images import read_image
 from .runs import Run, load_runs
 
 CARDS_PER_RUN = 48

@@ -14,8 +14,8 @@ from ..formats import (
     read_probe_set,
     read_results,
 )
-from ..formats.journal import Journal
-from .probing import prompts_digest, stored_answers
+from ..storage import Journal, check_version
+from .inference.probing import prompts_digest, stored_answers
 
 FORMAT_VERSION = 1
 SUMMARY = 'benchmark.json'
@@ -48,8 +48,7 @@ def load_runs(path: FilePath, source: ProbeSource | None = None) -> Iterator[Run
 
     summary = read_json(file := Path(path, SUMMARY))
     version = summary.get('format_version') if isinstance(summary, dict) else None
-    if version != FORMAT_VERSION:
-        raise ValueError(f'{file} has format version {version!r}; this reads {FORMAT_VERSION}')
+    check_version(file, version, FORMAT_VERSION)
     data = read_probe_set(ProbeSource(**summary['data']), with_files=False)
     if prompts_digest(data) != summary['prompts']:
         raise ValueError(

@@ -4,14 +4,8 @@ import sys
 from typing import Any
 
 from ..evaluation import GroundTruth, background_fp_metrics, format_scores
-from ..formats import (
-    FilePath,
-    ProbeSet,
-    ProbeSource,
-    read_probe_set,
-    refuse_overwriting,
-    write_json,
-)
+from ..formats import FilePath, ProbeSet, ProbeSource, read_probe_set
+from ..storage import refuse_overwriting, write_json
 from .runs import read_run
 
 __all__ = ['format_scores', 'open_probe_set', 'score_results', 'write_probes']

@@ -13,14 +13,13 @@ from ..formats import (
     read_annotations,
     read_json,
     read_voc,
-    refuse_overwriting,
     restrict_classes,
     select_classes,
     split_classes,
     voc_folder,
-    write_json,
 )
 from ..paths import config_path
+from ..storage import refuse_overwriting, write_json
 
 __all__ = ['describe_split', 'split_annotations', 'split_benchmark', 'split_voc']
 

@@ -11,10 +11,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ..formats import atomic_write
+from ..storage import atomic_write, check_version
 from .loading import state_dict_of
 
-_VERSION_KEY, _VERSION = 'mmdet_ovext_format_version', '1'
+_VERSION_KEY, _VERSION = 'mmdet_ovext_format_version', 1
 _META_KEY = 'mmdet_ovext_meta'
 
 
@@ -28,9 +28,8 @@ def load_from_safetensors(filename: str, map_location: Any = None) -> dict:
         # Not mapped: a model may keep these tensors, and the file may be overwritten.
         with safe_open(path, framework='pt', backend='pread') as file:
             metadata = file.metadata() or {}
-            version = metadata.get(_VERSION_KEY, _VERSION)  # others' files have none
-            if version != _VERSION:
-                raise ValueError(f'{filename} has format version {version}; this reads {_VERSION}')
+            version = metadata.get(_VERSION_KEY, '1')  # others' files have none
+            check_version(filename, int(version) if version.isdecimal() else version, _VERSION)
             keys = file.keys()
             meta = json.loads(metadata.get(_META_KEY, '{}'))
             return {'meta': meta, 'state_dict': {k: file.get_tensor(k) for k in keys}}
@@ -40,7 +39,7 @@ def load_from_safetensors(filename: str, map_location: Any = None) -> dict:
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], meta: dict | None = None) -> None:
     """Write a ``.safetensors`` file of our format. No two tensors may share memory."""
-    metadata = {_VERSION_KEY: _VERSION, **({_META_KEY: json.dumps(meta)} if meta else {})}
+    metadata = {_VERSION_KEY: str(_VERSION), **({_META_KEY: json.dumps(meta)} if meta else {})}
     with atomic_write(path) as file:
         file.write(save({key: value.contiguous() for key, value in tensors.items()}, metadata))
 

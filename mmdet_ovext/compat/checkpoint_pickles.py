@@ -7,7 +7,6 @@ torch's own allow-list does not exist before 2.4, and would have to admit an unr
 import argparse
 import codecs
 import collections
-import hashlib
 import pickle
 import re
 from pathlib import Path
@@ -21,6 +20,8 @@ import torch
 from mmengine.config import ConfigDict
 from mmengine.logging import HistoryBuffer
 from mmengine.runner.checkpoint import CheckpointLoader
+
+from ..storage import hash_bytes
 
 
 def _statistic(owner: object, name: str) -> Any:
@@ -126,7 +127,7 @@ def _load_url(
     folder = Path(model_dir) if model_dir else Path(torch.hub.get_dir(), 'checkpoints')
     name = Path(urlparse(url).path).name
     if not re.search(r'-[0-9a-f]{8,}\.', name):  # without a content hash, a name is not unique
-        name = f'{hashlib.sha256(url.encode()).hexdigest()[:16]}-{name}'
+        name = f'{hash_bytes(url.encode())[:16]}-{name}'
     path = folder.absolute() / name
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,6 @@ from .annotations import (
     restrict_classes,
     select_classes,
 )
-from .outputs import atomic_write, refuse_overwriting, replace_pictures, write_json
 from .probe_set import ProbeSet, ProbeSource, read_ground_truth, read_probe_set
 from .probes import Probe, list_probes, require_negative_prompt
 from .pseudo_labels import read_pseudo_labels
@@ -25,7 +24,6 @@ __all__ = [
     'ProbeSet',
     'ProbeSource',
     'Prompt',
-    'atomic_write',
     'is_lvis',
     'list_probes',
     'read_annotations',
@@ -35,14 +33,11 @@ __all__ = [
     'read_pseudo_labels',
     'read_results',
     'read_voc',
-    'refuse_overwriting',
-    'replace_pictures',
     'require_negative_prompt',
     'restrict_classes',
     'select_classes',
     'split_answers',
     'split_classes',
     'voc_folder',
-    'write_json',
     'write_results',
 ]

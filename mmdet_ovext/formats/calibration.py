@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..prompts import class_names, plain_name
-from .journal import describe_changes
+from ..storage import check_version, describe_changes
 from .records import FilePath, field, is_number, is_text, read_json
 
 FORMAT_VERSION = 1
@@ -76,8 +76,7 @@ def read_calibration(path: FilePath) -> Calibration:
     record = read_json(path)
     if not isinstance(record, dict) or 'alarm_rate' not in record:
         raise ValueError(f'{path}: not a calibration: make one with `ovext calibrate`')
-    if (version := record.get('format_version')) != FORMAT_VERSION:
-        raise ValueError(f'{path} has format version {version!r}; this reads {FORMAT_VERSION}')
+    check_version(path, record.get('format_version'), FORMAT_VERSION)
     try:
         return Calibration(
             path=str(path),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import PureWindowsPath
 
+from ..storage import check_version
 from .annotations import ImageId, check_annotations, select_classes
 from .records import FilePath
 
@@ -25,8 +26,7 @@ def translate_detections(
         ``dataset`` cut down to the photos and classes of the detections, and a results list.
     """
     info = detections['info'] if isinstance(detections.get('info'), dict) else {}
-    if (version := info.get('format_version', FORMAT_VERSION)) != FORMAT_VERSION:  # not in others'
-        raise ValueError(f'{path} has format version {version!r}; this reads {FORMAT_VERSION}')
+    check_version(path, info.get('format_version', 1), FORMAT_VERSION)  # others' files have none
     check_annotations(detections, path)
     _check_settings(info.get('settings'), len(detections['categories']), path, per_class)
     own_categories = detections['categories']

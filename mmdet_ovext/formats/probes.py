@@ -1,11 +1,11 @@
 """The rule that says which classes each image is asked for, and which of them are present."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import compress
 
+from ..storage import hash_bytes
 from .annotations import ImageId, is_lvis
 from .records import FilePath
 
@@ -88,4 +88,4 @@ def _draw(ids: set, count: int | None, salt: str) -> set:
     """Draw by hash, which unlike a random generator is the same in every library version."""
     if count is None:
         return ids
-    return set(sorted(ids, key=lambda i: hashlib.sha256(f'{salt} {i}'.encode()).digest())[:count])
+    return set(sorted(ids, key=lambda i: hash_bytes(f'{salt} {i}'.encode()))[:count])

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from ..storage import write_json
 from .annotations import ImageId
-from .outputs import write_json
 from .records import (
     FilePath,
     box_field,

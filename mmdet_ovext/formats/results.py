@@ -10,9 +10,9 @@ from typing import Annotated, Any, cast
 import msgspec
 import numpy as np
 
+from ..storage import atomic_write
 from .annotations import ImageId, Prompt
 from .detections import translate_detections
-from .outputs import atomic_write
 from .records import (
     FilePath,
     box_field,

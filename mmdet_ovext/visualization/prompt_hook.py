@@ -1,6 +1,5 @@
 """``tools/test.py --show-dir`` for probing runs: one picture per image and prompt."""
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from mmdet.structures import DetDataSample
 from mmengine.fileio import get
 from mmengine.runner import Runner
 
-from ..formats import atomic_write
+from ..storage import atomic_write, hash_bytes
 from .boxes import draw_detections
 
 
@@ -37,7 +36,7 @@ class PromptVisualizationHook(DetVisualizationHook):
 
     def _draw_prompts(self, sample: DetDataSample, root: Path) -> None:
         image = mmcv.imfrombytes(get(sample.img_path, backend_args=self.backend_args))
-        path_hash = hashlib.sha256(os.fsencode(sample.img_path)).hexdigest()[:10]
+        path_hash = hash_bytes(os.fsencode(sample.img_path))[:10]
         folder = root / f'{_file_name_part(Path(sample.img_path).stem)}-{path_hash}'
         found = sample.pred_instances.cpu()
         found = found[found.scores > self.score_thr]

@@ -1,13 +1,7 @@
 """A detector whose answers can be worked out by hand, a shrunken real one, and their inputs."""
 
-import os
-import signal
-import traceback
-import warnings
 from string import ascii_lowercase as LETTERS
 
-import cv2
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -16,7 +10,6 @@ from mmengine.config import Config
 from mmengine.model import BaseModel
 from mmengine.registry import DefaultScope
 from mmengine.structures import InstanceData
-from PIL import Image
 from safetensors.torch import save_file
 
 from mmdet_ovext.paths import config_path
@@ -123,57 +116,3 @@ def grounding_config(tmp_path_factory):
         parameter.data = torch.randn_like(parameter) * 0.1 + (parameter == 1)
     save_file({key: value.clone() for key, value in model.state_dict().items()}, config.load_from)
     return folder / 'tiny.py'
-
-
-@pytest.fixture
-def patches():
-    """A 200 x 100 picture: red at (10, 20, 50, 60), green at (60, 0, 80, 30), blue at
-    (120, 50, 200, 90)."""
-    rgb = np.zeros((100, 200, 3), np.uint8)
-    rgb[20:60, 10:50, 0] = rgb[0:30, 60:80, 1] = rgb[50:90, 120:200, 2] = 255
-    return Image.fromarray(rgb)
-
-
-@pytest.fixture
-def film(tmp_path):
-    """Write PIL pictures as a video under ``tmp_path``. An MKV file holds them without loss."""
-
-    def write(name, pictures, fps=10):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        codec = {'.mkv': 'FFV1', '.avi': 'MJPG'}.get(path.suffix.lower(), 'mp4v')
-        writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), fps, pictures[0].size)
-        for picture in pictures:
-            writer.write(np.asarray(picture)[..., ::-1].copy())
-        writer.release()
-        return path
-
-    return write
-
-
-@pytest.fixture
-def in_child():
-    """Run a function in a fork of this process. Returns its exit code, or minus a signal."""
-
-    def run(function):
-        with warnings.catch_warnings():
-            warnings.simplefilter('ignore', DeprecationWarning)
-            child = os.fork()
-        if child == 0:
-            code = 1
-            try:
-                signal.alarm(120)
-                function()
-                code = 0
-            except BaseException:
-                traceback.print_exc()
-            finally:
-                os._exit(code)
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-
-    threads = torch.get_num_threads(), cv2.getNumThreads()
-    torch.set_num_threads(1)  # pools of threads do not survive a fork
-    cv2.setNumThreads(0)
-    yield run
-    torch.set_num_threads(threads[0])
-    cv2.setNumThreads(threads[1])

@@ -9,7 +9,7 @@ from PIL import Image
 
 from mmdet_ovext import OVInferencer
 from mmdet_ovext.apis import attention
-from mmdet_ovext.apis.images import read_image
+from mmdet_ovext.media.images import read_image
 from mmdet_ovext.paths import resource_path
 
 CAT = files('skimage.data') / 'chelsea.png'

@@ -9,7 +9,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from mmdet_ovext.apis import detect_photos
-from mmdet_ovext.apis.video import read_video
+from mmdet_ovext.media.video import read_video
 
 
 @pytest.fixture(autouse=True)

@@ -14,10 +14,11 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageChops
 
-from mmdet_ovext.apis import OVInferencer, detect, detect_photos, run_detection
-from mmdet_ovext.formats.journal import Journal
+from mmdet_ovext.apis import OVInferencer, detect_photos, run_detection
+from mmdet_ovext.apis.detect import command as detect
+from mmdet_ovext.storage import Journal
 
-PACKAGE = str(Path(detect.__file__).parents[1])
+PACKAGE = str(Path(detect.__file__).parents[2])
 CLASSES = ['red', 'blue']
 NUM_IMAGES = 3 + 6
 

@@ -7,7 +7,7 @@ import yaml
 from mmdet.registry import MODELS
 
 from mmdet_ovext import OVInferencer
-from mmdet_ovext.apis.downloads import missing_downloads
+from mmdet_ovext.apis.doctor.downloads import missing_downloads
 from mmdet_ovext.apis.model_index import resolve_model
 from mmdet_ovext.paths import config_path, resource_path
 

@@ -13,8 +13,8 @@ from mmengine.runner import Runner
 from PIL import Image
 
 from mmdet_ovext.apis.split import split_annotations
-from mmdet_ovext.formats import write_json
 from mmdet_ovext.paths import resource_path
+from mmdet_ovext.storage import write_json
 
 CONFIGS = resource_path('configs')
 LVIS_NAMES = [f'{"rare" if i % 4 == 0 else "common"} thing {i}' for i in range(160)]

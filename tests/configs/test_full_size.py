@@ -12,7 +12,7 @@ import os
 import pytest
 from mmdet.datasets import Objects365V1Dataset
 
-from mmdet_ovext.formats import write_json
+from mmdet_ovext.storage import write_json
 
 ALL_SIZES = 'ov_dquo/.*(coco|lvis)'
 PATTERN = ALL_SIZES if os.environ.get('OVEXT_ALL_SIZES') else 'ov_dquo/.*r50_8xb4-30e_ov-coco'

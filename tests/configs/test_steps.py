@@ -3,8 +3,8 @@
 import pytest
 from mmdet.registry import MODELS
 
-from mmdet_ovext.formats import write_json
 from mmdet_ovext.models.clip.text import TextEncoder
+from mmdet_ovext.storage import write_json
 
 PATTERN = 'ov_dquo/'
 

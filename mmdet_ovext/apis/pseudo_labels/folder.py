@@ -1,30 +1,20 @@
 """A record of what a run was made from, so that a resumed one never mixes two runs."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ...formats import FilePath, read_json, write_json
+from ...formats import read_json
+from ...storage import write_json
 
 FORMAT_VERSION = 1
 RECORD = 'run.json'
 LOCK = '.lock'
 LOCK_SECONDS = 6  # a killed run's data workers hold its lock for up to 5
 RESULTS = ('pseudo.json', 'round*/*.json', 'round*/**/*.pth')
-
-
-def hash_json(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def hash_files(paths: Iterable[FilePath]) -> str:
-    """Hash the contents, which unlike names and dates survive a copy to another machine."""
-    return hash_json([hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths])
 
 
 @contextmanager

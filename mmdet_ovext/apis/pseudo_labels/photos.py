@@ -17,8 +17,8 @@ from tqdm import tqdm
 
 from ...datasets.transforms.image_size import CheckImageSize
 from ...formats import FilePath, ImageId, select_classes
+from ...media.images import read_image
 from ...models.open_world import MIN_BOXES, pool_boxes, random_background
-from ..images import read_image
 
 BACKGROUND_PER_IMAGE = 3
 

@@ -1,26 +1,19 @@
 """Rounds of training OLN, proposing boxes and weighing them."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from mmengine.registry import init_default_scope
 
-from ...formats import (
-    FilePath,
-    atomic_write,
-    read_annotations,
-    read_pseudo_labels,
-    refuse_overwriting,
-    split_classes,
-    write_json,
-)
+from ...formats import FilePath, read_annotations, read_pseudo_labels, split_classes
 from ...formats.pseudo_labels import Proposal, UnknownBox, read_proposals
+from ...media.images import read_image
 from ...paths import config_path
+from ...storage import atomic_write, hash_file, hash_json, refuse_overwriting, write_json
 from ...visualization.contact_sheet import contact_sheet, draw_tile
-from ..images import read_image
 from . import stages
-from .folder import FORMAT_VERSION, claim_folder, hash_files, hash_json
+from .folder import FORMAT_VERSION, claim_folder
 from .photos import Photos, by_image, known_objects
 from .report import novel_objects, score_estimator, score_labels
 from .settings import read_settings
@@ -123,7 +116,7 @@ def _run_round(
 ) -> None:
     """Run the stages whose files are missing. The round of the ``seeds`` has no training."""
 
-    def stage(name: str, run: Callable, *inputs: object) -> Path:
+    def stage(name: str, run: Callable, Iterable, *inputs: object) -> Path:
         path = folder / name
         print(f'{folder.name}/{name}: {"kept" if path.exists() else "started"}', flush=True)
         if not path.exists():
@@ -156,13 +149,17 @@ def _fingerprint(
         settings[key]['dataset'] = settings[key]['dataset']['pipeline']
     return {
         'base boxes': hash_json(photos.known),
-        'photos': hash_files(photos.paths.values()),
+        'photos': _hash_files(photos.paths.values()),
         'config': hash_json(settings),
         'initial weights': hash_json(
-            [x if not x or '://' in x else hash_files([x]) for x in starts]
+            [x if not x or '://' in x else _hash_files([x]) for x in starts]
         ),
         'seeds': hash_json(seeds),
     }
+
+
+def _hash_files(paths: Iterable[FilePath]) -> str:
+    return hash_json(list(map(hash_file, paths)))
 
 
 def _write_sheet(photos: Photos, labels: list[UnknownBox], path: Path) -> None:

@@ -15,10 +15,11 @@ from mmengine.runner import Runner, find_latest_checkpoint, set_random_seed
 from torch import Tensor
 
 from ...checkpoints import load_weights, read_state_dict
-from ...formats import ImageId, atomic_write
+from ...formats import ImageId
 from ...formats.pseudo_labels import Proposal, UnknownBox, write_proposals, write_pseudo_labels
 from ...models.open_world import ForegroundEstimator, ProposalFilter
-from ..devices import usable_device
+from ...storage import atomic_write
+from ..inference.devices import usable_device
 from .photos import Photos, box_tensor, by_image
 
 IMAGES_AT_ONCE = 1000  # whose pooled features are held in memory while weighing

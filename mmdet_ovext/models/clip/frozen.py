@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from ...checkpoints.building import random_fill
 from ...checkpoints.clip_file import read_clip
 from ...checkpoints.loading import fit_state_dict
+from ...storage import digest
 from ..hub import downloaded_folder
-from .cache import digest
 
 HUB_FILES = ('open_clip_config.json', 'open_clip_model.safetensors')
 RANDOM = 'random'

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from ...checkpoints.prompt_file import read_region_prompt
 from ...ops import use_fast_layers
-from .cache import TensorCache, digest
+from ...storage import digest
+from ...storage.cache import TensorCache
 from .frozen import Frozen, clip_digest, load_clip
 from .last_stage import LastStage
 from .regions import ResNetRegions, project_cells, project_positions

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ...ops.linear import FastLinearCalls
-from .cache import TensorCache, digest
+from ...storage import digest
+from ...storage.cache import TensorCache
 from .frozen import Frozen
 
 SENTENCES_PER_BATCH = 96  # attention among their tokens grows with the square of this

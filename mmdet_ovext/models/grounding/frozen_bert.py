@@ -10,7 +10,7 @@ from mmdet.registry import MODELS
 from torch import Tensor
 from transformers.utils import logging
 
-from ..clip.cache import digest
+from ...storage import digest
 from ..clip.frozen import Frozen
 from ..hub import downloaded_folder
 from .block_prompt import collate_prompts, encode_prompts

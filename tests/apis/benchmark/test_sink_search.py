@@ -8,8 +8,8 @@ from mmengine.config import Config
 
 from mmdet_ovext import OVInferencer
 from mmdet_ovext.apis.model_index import resolve_model
-from mmdet_ovext.apis.sink_config import sink_config
-from mmdet_ovext.apis.sink_search import rank_candidates
+from mmdet_ovext.apis.sink_search.config import sink_config
+from mmdet_ovext.apis.sink_search.search import rank_candidates
 
 QUICK = ('--resamples', '100', '--out', 'out')
 

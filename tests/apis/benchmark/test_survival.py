@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from mmdet_ovext.apis import benchmark, probing
-from mmdet_ovext.formats import journal, outputs
+from mmdet_ovext.apis import benchmark
+from mmdet_ovext.apis.inference import probing
+from mmdet_ovext.storage import atomic, journal
 
 pytestmark = pytest.mark.filterwarnings('ignore:.*use of fork:DeprecationWarning')
 
-WATCHED = {module.__file__ for module in (benchmark, probing, journal, outputs)}
+WATCHED = {module.__file__ for module in (benchmark, probing, journal, atomic)}
 
 
 def in_fork(work):

@@ -12,8 +12,9 @@ from PIL import Image
 
 from mmdet_ovext.apis.pseudo_labels import pseudo_label, stages
 from mmdet_ovext.apis.pseudo_labels.photos import Photos, known_objects
-from mmdet_ovext.formats import read_json, write_json
+from mmdet_ovext.formats import read_json
 from mmdet_ovext.paths import resource_path
+from mmdet_ovext.storage import write_json
 
 CONFIG = """
 _base_ = [__import__('mmdet_ovext').config_path('open_world/oln-mini_clip-r50_ov-voc.py')]

@@ -11,7 +11,7 @@ from importlib import metadata
 import pytest
 import torch
 
-from mmdet_ovext.apis import status
+from mmdet_ovext.apis.doctor import status
 from mmdet_ovext.compat import REPAIRS
 from mmdet_ovext.paths import resource_path
 

@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = {**class_options(args), **model_options(args)}
     with lasting_imports():
-        from mmdet_ovext.apis.detect import run_detection
+        from mmdet_ovext.apis.detect.command import run_detection
 
     totals = run_detection(
         args.inputs,

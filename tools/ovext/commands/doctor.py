@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> int:
     python = f'{platform.python_version()} on {platform.system()} {platform.machine()}'
     _print_section('Versions', {'Python': f'{python} ({sys.executable})', **versions})
     try:
-        from mmdet_ovext.apis.status import read_status
+        from mmdet_ovext.apis.doctor.status import read_status
     except Exception as error:  # a broken stack raises anything, AssertionError included
         fixes = explain_failure(error) | fixes
     else:

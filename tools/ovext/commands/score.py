@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with lasting_imports():
         from mmdet_ovext.apis import format_scores, score_results
-        from mmdet_ovext.formats import refuse_overwriting, write_json
+        from mmdet_ovext.storage import refuse_overwriting, write_json
 
     if args.json:
         refuse_overwriting([args.results, *probe_source(args).files()], args.json)

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with lasting_imports():
-        from mmdet_ovext.apis.sink_search import CONFIG, format_search, search_sinks
+        from mmdet_ovext.apis.sink_search.search import CONFIG, format_search, search_sinks
 
     summary = search_sinks(
         args.model,

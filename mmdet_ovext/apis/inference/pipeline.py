@@ -6,7 +6,7 @@ from mmcv.transforms import Compose, LoadAnnotations, LoadImageFromFile
 from mmdet.datasets.transforms import LoadImageFromNDArray, PackDetInputs
 from mmengine.config import Config
 
-from ..datasets.transforms.sink_prompt import SinkPromptTransform
+from ...datasets.transforms.sink_prompt import SinkPromptTransform
 
 # Stock mmdet's grounding detectors read `custom_entities`.
 META_KEYS = ('ori_shape', 'img_shape', 'scale_factor', 'text', 'per_class', 'custom_entities')

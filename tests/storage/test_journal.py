@@ -4,7 +4,7 @@ import sqlite3
 
 import pytest
 
-from mmdet_ovext.formats.journal import Journal
+from mmdet_ovext.storage import Journal
 
 SETTINGS = dict(classes=('cat', 'dog'), sinks=dict(num_sinks=24, init='mean'))
 

@@ -10,9 +10,9 @@ import numpy as np
 from terminaltables import AsciiTable
 from tqdm import tqdm
 
-from ..datasets.transforms.sink_prompt import DISCARD_RULES
-from ..evaluation.background_fp import AP_KEYS, TARGETS, background_fp_metrics
-from ..evaluation.bootstrap import (
+from ...datasets.transforms.sink_prompt import DISCARD_RULES
+from ...evaluation.background_fp import AP_KEYS, TARGETS, background_fp_metrics
+from ...evaluation.bootstrap import (
     CONFIDENCE,
     RESAMPLES,
     bootstrap_ap,
@@ -20,14 +20,12 @@ from ..evaluation.bootstrap import (
     interval,
     lucky_gain,
 )
-from ..evaluation.formatting import format_counts, format_interval
-from ..evaluation.matching import GroundTruth
-from ..formats import FilePath, ProbeSet, ProbeSource, refuse_overwriting
-from ..formats.journal import Journal
-from ..formats.outputs import write_together
-from .inferencer import OVInferencer
-from .model_index import resolve_model
-from .probing import (
+from ...evaluation.formatting import format_counts, format_interval
+from ...evaluation.matching import GroundTruth
+from ...formats import FilePath, ProbeSet, ProbeSource
+from ...storage import Journal, refuse_overwriting, write_together
+from ..inference.inferencer import OVInferencer
+from ..inference.probing import (
     Variant,
     answer_probes,
     describe_sinks,
@@ -36,8 +34,9 @@ from .probing import (
     stored_answers,
     takes_sinks,
 )
-from .scoring import open_probe_set
-from .sink_config import check_inheritable, config_files, sink_config
+from ..model_index import resolve_model
+from ..scoring import open_probe_set
+from .config import check_inheritable, config_files, sink_config
 
 FORMAT_VERSION = 1
 IMAGES, PROMPTS = 64, 2  # the paper's sample: images, and prompts of each kind per image

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 
-from ..checkpoints.repository import HUB_PREFIX
-from ..models.clip.frozen import HUB_FILES as CLIP_FILES
-from ..models.comparison.detector import REPOSITORY_FILES
-from ..models.grounding.text_encoder import BERT_FILES
-from ..models.hub import downloaded_folder
-from .model_index import is_remote, resolve_model
+from ...checkpoints.repository import HUB_PREFIX
+from ...models.clip.frozen import HUB_FILES as CLIP_FILES
+from ...models.comparison.detector import REPOSITORY_FILES
+from ...models.grounding.text_encoder import BERT_FILES
+from ...models.hub import downloaded_folder
+from ..model_index import is_remote, resolve_model
 
 _WEIGHTS = 'model.safetensors'
 

@@ -1,9 +1,8 @@
 """A disk cache for what a frozen network computes."""
 
 import contextlib
-import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -12,21 +11,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from ...formats import atomic_write
+from .atomic import atomic_write
 
 VERSION = 1  # part of the path, so entries of another layout are never read
-
-
-def digest(parts: Iterable[Tensor | str]) -> str:
-    """Hash some texts, and the shapes and bytes of some tensors."""
-    result = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, str):
-            result.update(part.encode())
-        else:
-            result.update(repr((part.dtype, *part.shape)).encode())
-            result.update(part.detach().cpu().flatten().view(torch.uint8).numpy().data)
-    return result.hexdigest()[:32]
 
 
 class TensorCache:

@@ -17,18 +17,18 @@ from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
-from ..checkpoints.building import build_with_weights
-from ..datasets.transforms.sink_prompt import SinkPromptTransform
-from ..formats import FilePath
-from ..formats.calibration import Calibration, read_calibration
-from ..prompts import Classes, class_names
+from ...checkpoints.building import build_with_weights
+from ...datasets.transforms.sink_prompt import SinkPromptTransform
+from ...formats import FilePath
+from ...formats.calibration import Calibration, read_calibration
+from ...media.footage import check_stride, list_sources, progress_bar, read_frames
+from ...media.images import ImageSource
+from ...media.video import Frame
+from ...prompts import Classes, class_names
+from ..model_index import resolve_model
 from .devices import keep_in_fp32, usable_device
 from .fingerprint import config_digest, weights_digest
-from .footage import check_stride, list_sources, progress_bar, read_frames
-from .images import ImageSource
-from .model_index import resolve_model
 from .pipeline import build_pipeline, override_sinks
-from .video import Frame
 
 
 class OVInferencer:

@@ -9,8 +9,8 @@ import pytest
 import skimage.data
 from PIL import Image
 
-from mmdet_ovext.apis.footage import find_files, list_sources
-from mmdet_ovext.apis.images import read_image
+from mmdet_ovext.media.footage import find_files, list_sources
+from mmdet_ovext.media.images import read_image
 
 RGB = skimage.data.chelsea()[60:150, 120:260]
 BGR = RGB[..., ::-1]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmdet_ovext.apis import images
-from mmdet_ovext.apis.video import clock, count_frames, read_video, write_video
+from mmdet_ovext.media import images
+from mmdet_ovext.media.video import clock, count_frames, read_video, write_video
 
 
 @pytest.mark.parametrize('name', ['a.mp4', 'gate:1 é %d.AVI', 'a.mkv'])

@@ -2,8 +2,13 @@ import errno
 
 import pytest
 
-from mmdet_ovext.formats import atomic_write, refuse_overwriting, replace_pictures, write_json
-from mmdet_ovext.formats.outputs import write_together
+from mmdet_ovext.storage import (
+    atomic_write,
+    refuse_overwriting,
+    replace_pictures,
+    write_json,
+    write_together,
+)
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(tmp_path):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from ..storage import OUTPUT_MARKER
 from . import images, video
 from .images import ImageSource, read_image
 from .video import Frame, count_frames, is_video, read_video
 
 SUFFIXES = (*images.SUFFIXES, *video.SUFFIXES)
-OUTPUT_MARKER = '.ovext-output'  # a file of this name marks a folder of our own drawn pictures
 
 
 def find_files(path: str | os.PathLike) -> list[Path]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mmdet_ovext.apis.footage import OUTPUT_MARKER, Footage, find_files, progress_bar
+from mmdet_ovext.media.footage import OUTPUT_MARKER, Footage, find_files, progress_bar
 
 
 def test_folders_are_searched_in_order_without_hidden_files_or_our_own_output(tmp_path):

@@ -14,13 +14,11 @@ from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from PIL import Image
 
-from ..formats.detection_files import Box, Finding
-from ..formats.journal import Journal
-from ..formats.outputs import PictureFolder
-from ..models.clip.cache import digest
-from ..visualization.boxes import draw_detections, to_jpeg
-from .footage import Footage
-from .video import Frame, is_video, write_video
+from ...formats.detection_files import Box, Finding
+from ...media.footage import Footage
+from ...media.video import Frame, is_video, write_video
+from ...storage import Journal, PictureFolder, digest
+from ...visualization.boxes import draw_detections, to_jpeg
 
 
 @dataclass(slots=True)

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..paths import resource_path
-from .model_index import ModelSpec
+from ...paths import resource_path
+from ..model_index import ModelSpec
 
 _TEMPLATE = """\
 # Written by `ovext search-sinks`, which replaces it when it runs again: inherit it to change it.

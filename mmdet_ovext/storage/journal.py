@@ -1,6 +1,7 @@
 """The results of a long run, stored as they come, so that a killed run can go on."""
 
 import json
+import os
 import reprlib
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -8,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .outputs import WriteError
-from .records import FilePath
+from .atomic import WriteError
+from .versions import check_version
 
 FORMAT_VERSION = 1
 
@@ -30,7 +31,7 @@ class Journal:
         OSError: If the file cannot be written, as on a full disk.
     """
 
-    def __init__(self, path: FilePath, settings: Mapping[str, Any]) -> None:
+    def __init__(self, path: str | os.PathLike, settings: Mapping[str, Any]) -> None:
         self.path = Path(path)
         self._finished = False
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -53,10 +54,8 @@ class Journal:
             self._db.execute('CREATE TABLE entries (key BLOB PRIMARY KEY, value BLOB NOT NULL)')
             self._db.execute("INSERT INTO run VALUES ('{}')")
             self._db.execute(f'PRAGMA user_version = {FORMAT_VERSION}')
-        elif version != FORMAT_VERSION:
-            raise ValueError(
-                f'{self.path} has format version {version}; this reads {FORMAT_VERSION}'
-            )
+        else:
+            check_version(self.path, version, FORMAT_VERSION)
         stored = json.loads(self._db.execute('SELECT settings FROM run').fetchone()[0])
         if stored != settings:
             if len(self):

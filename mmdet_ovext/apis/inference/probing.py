@@ -4,8 +4,6 @@ A journal holds, for each image, one entry per sink setting: (D, 6) float32 rows
 and the index of the prompt. A hash of the photo comes last, and marks the image as done.
 """
 
-import hashlib
-import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,12 +13,12 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
-from ..datasets.transforms.sink_prompt import SinkPromptTransform
-from ..formats import Answer, ImageId, ProbeSet, split_answers
-from ..formats.journal import Journal
-from .images import read_image
+from ...datasets.transforms.sink_prompt import SinkPromptTransform
+from ...formats import Answer, ImageId, ProbeSet, split_answers
+from ...media.images import read_image
+from ...storage import Journal, hash_file, hash_json
+from ..detect.summary import say
 from .inferencer import OVInferencer
-from .summary import say
 
 Variant = dict | None  # the settings of a SinkPromptTransform, or None for no sinks
 
@@ -63,7 +61,7 @@ def journal_settings(inferencer: OVInferencer, variants: Sequence[Variant], data
 def prompts_digest(data: ProbeSet) -> str:
     """Count and hash what each image is asked."""
     asked = [(probe.image_id, data.text(probe)) for probe in data.probes]
-    return f'{len(data.prompts())} ({hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]})'
+    return f'{len(data.prompts())} ({hash_json(asked)[:16]})'
 
 
 def answer_probes(
@@ -87,7 +85,7 @@ def answer_probes(
     for probe in tqdm(data.probes, 'checking', unit='photo', leave=False, disable=None):
         photo = data.photo(probe.image_id)
         try:
-            stamp = hashlib.sha256(photo.read_bytes()).digest()
+            stamp = bytes.fromhex(hash_file(photo))
         except OSError as error:
             skip(probe.image_id, f'{photo}: {error.strerror}')
             continue

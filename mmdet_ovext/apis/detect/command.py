@@ -6,14 +6,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..formats import FilePath, read_json, refuse_overwriting
-from ..formats.detection_files import COCO_OPENING, CSV_OPENING, Finding, coco_pieces, csv_pieces
-from ..formats.journal import Journal
-from ..formats.outputs import PictureFolder, refuse_foreign, write_together
-from ..prompts import Classes, class_names
-from .detection_run import DetectionRun, Source
-from .footage import OUTPUT_MARKER, check_stride, distinct_files, progress_bar
-from .inferencer import OVInferencer, check_threshold
+from ...formats import FilePath, read_json
+from ...formats.detection_files import COCO_OPENING, CSV_OPENING, Finding, coco_pieces, csv_pieces
+from ...media.footage import check_stride, distinct_files, progress_bar
+from ...prompts import Classes, class_names
+from ...storage import (
+    OUTPUT_MARKER,
+    Journal,
+    PictureFolder,
+    refuse_foreign,
+    refuse_overwriting,
+    write_together,
+)
+from ..inference.inferencer import OVInferencer, check_threshold
+from .run import DetectionRun, Source
 from .summary import OPENING, Totals, describe_file, printable, say
 
 RESULTS_FILE, TABLE_FILE, SUMMARY_FILE = 'detections.json', 'detections.csv', 'summary.txt'

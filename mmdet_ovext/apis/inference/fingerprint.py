@@ -1,12 +1,10 @@
 """Hashes that tell whether two models give the same answers, wherever their files are."""
 
-import json
-
 from mmengine.config import Config
 from torch import nn
 
-from ..checkpoints.loading import is_required
-from ..models.clip.cache import digest
+from ...checkpoints.loading import is_required
+from ...storage import digest, hash_json
 from .pipeline import pipeline_steps
 
 # They leave the pixels alone. Sink settings can be overridden, so they are compared on their own.
@@ -18,7 +16,7 @@ def config_digest(config: Config) -> str:
     """Hash the parts of a config that act on a photo: the model, and the test pipeline."""
     model = {key: value for key, value in config.model.items() if key != 'train_cfg'}
     steps = [step for step in pipeline_steps(config) if step['type'] not in _IDLE_STEPS]
-    return digest([json.dumps([model, steps], sort_keys=True, default=str)])[:_LENGTH]
+    return hash_json([model, steps])[:_LENGTH]
 
 
 def weights_digest(model: nn.Module) -> str:

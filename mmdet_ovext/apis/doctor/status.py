@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 import torch
 from mmcv.ops import nms
 
-from ..checkpoints.safetensors_file import load_from_safetensors
-from ..compat import REPAIRS
-from ..ops.deformable import wants_triton
-from ..paths import resource_path
-from .devices import usable_device
+from ...checkpoints.safetensors_file import load_from_safetensors
+from ...compat import REPAIRS
+from ...ops.deformable import wants_triton
+from ...paths import resource_path
+from ..inference.devices import usable_device
+from ..model_index import is_remote, read_index, resolve_model
 from .downloads import missing_downloads
-from .model_index import is_remote, read_index, resolve_model
 
 
 @dataclass

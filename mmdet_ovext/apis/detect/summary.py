@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from mmengine.structures import InstanceData
 from tqdm import tqdm
 
-from ..formats.detection_files import Finding
-from .detection_run import Source, to_instances
-from .video import clock, is_video
+from ...formats.detection_files import Finding
+from ...media.video import clock, is_video
+from .run import Source, to_instances
 
 OPENING = 'Boxes above '  # of every summary
 MAX_GAP = 1.0  # seconds: a class that flickers off for no longer stays in one time span

@@ -8,7 +8,7 @@ from mmengine.device import get_device
 from mmengine.utils import apply_to
 from torch import nn
 
-from ..compat.cpu_amp import cpu_has_bf16
+from ...compat.cpu_amp import cpu_has_bf16
 
 PRECISIONS = ('fp32', 'bf16')
 

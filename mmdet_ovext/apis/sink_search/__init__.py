@@ -1,0 +1,3 @@
+"""The work of ``ovext search-sinks``."""
+
+from .search import search_sinks
