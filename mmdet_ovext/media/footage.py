@@ -1,7 +1,9 @@
 """Find photos and videos, and go through either as a row of frames."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from tqdm import tqdm
@@ -14,6 +16,32 @@ from .video import Frame, count_frames, is_video, read_video
 SUFFIXES = (*images.SUFFIXES, *video.SUFFIXES)
 
 
+@dataclass(frozen=True)
+class Listing:
+    """What some inputs hold.
+
+    Attributes:
+        files: The photos and videos, each once however often it is reached.
+        passed_over: The number of other files that are not hidden, by lower-case extension,
+            such as ``'.txt'``; ``''`` for none.
+    """
+
+    files: list[Path]
+    passed_over: Counter[str]
+
+
+def list_files(inputs: str | os.PathLike | Iterable[str | os.PathLike]) -> Listing:
+    """Search one input or many as :func:`find_files` does, and count what it leaves."""
+    taken: dict[str, Path] = {}
+    left: dict[str, Path] = {}
+    for path in [inputs] if isinstance(inputs, str | os.PathLike) else inputs:
+        files, others = _search(path)
+        taken.update((os.path.realpath(file), file) for file in files)
+        left.update((os.path.realpath(file), file) for file in others)
+    suffixes = (file.suffix.lower() for real, file in left.items() if real not in taken)
+    return Listing(list(taken.values()), Counter(suffixes))
+
+
 def find_files(path: str | os.PathLike) -> list[Path]:
     """Return the file itself, or the photos and videos in a folder at any depth, sorted by path.
 
@@ -23,16 +51,26 @@ def find_files(path: str | os.PathLike) -> list[Path]:
     Raises:
         FileNotFoundError: If the path does not exist, or is a folder without such files.
     """
+    return _search(path)[0]
+
+
+def _search(path: str | os.PathLike) -> tuple[list[Path], list[Path]]:
+    """Return the files to read, and the others."""
     if not os.path.exists(path):
         raise FileNotFoundError(f'{path}: no such file or folder')
     if not os.path.isdir(path):
-        return [Path(path)]
-    files = list(_walk(Path(path), visited=set()))
+        return [Path(path)], []
+    files: list[Path] = []
+    others: list[Path] = []
+    for entry in _walk(Path(path), visited=set()):
+        (files if entry.suffix.lower() in SUFFIXES or os.path.isdir(entry) else others).append(
+            entry
+        )
     if not files:
         raise FileNotFoundError(
             f'{path}: the folder holds no photos or videos ({" ".join(SUFFIXES)})'
         )
-    return files
+    return files, others
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
@@ -48,15 +86,13 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
         if os.path.isdir(entry):
             if entry.resolve() not in visited and not os.path.exists(entry / OUTPUT_MARKER):
                 yield from _walk(entry, visited)
-        elif entry.suffix.lower() in SUFFIXES:
+        else:
             yield entry
 
 
 def distinct_files(inputs: str | os.PathLike | Iterable[str | os.PathLike]) -> list[Path]:
     """Return the files of one input or many, each once however often it is reached."""
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    found = (file for path in paths for file in find_files(path))
-    return list({os.path.realpath(file): file for file in found}.values())
+    return list_files(inputs).files
 
 
 def list_sources(sources: ImageSource | Iterable[ImageSource]) -> Iterator[ImageSource]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mmdet_ovext.media.footage import OUTPUT_MARKER, Footage, find_files, progress_bar
+from mmdet_ovext.media.footage import OUTPUT_MARKER, Footage, find_files, list_files, progress_bar
 
 
 def test_folders_are_searched_in_order_without_hidden_files_or_our_own_output(tmp_path):
@@ -15,6 +15,15 @@ def test_folders_are_searched_in_order_without_hidden_files_or_our_own_output(tm
         (tmp_path / name).touch()
     (tmp_path / 'b' / 'loop').symlink_to(tmp_path)
     assert find_files(tmp_path) == [tmp_path / name for name in photos]
+
+
+def test_other_files_are_counted_once_by_extension(tmp_path):
+    (tmp_path / 'sub').mkdir()
+    for name in ('a.jpg', 'a.TXT', 'sub/b.txt', 'sub/b.mp4', 'README', '.hidden', 'named.bin'):
+        (tmp_path / name).touch()
+    listing = list_files([tmp_path, tmp_path / 'sub', tmp_path / 'named.bin'])
+    assert [file.name for file in listing.files] == ['a.jpg', 'b.mp4', 'named.bin']
+    assert listing.passed_over == {'.txt': 2, '': 1}
 
 
 def test_missing_and_empty_inputs(tmp_path):
