@@ -16,6 +16,7 @@ from . import (
     checkpoint_pickles,
     cpu_amp,
     cpu_ranks,
+    inferencer_loader,
     lvis_float,
     mmcv_ext,
     onednn_cache,
@@ -32,6 +33,7 @@ _GAPS = (
     cpu_ranks,
     cpu_amp,
     lvis_float,
+    inferencer_loader,
 )
 
 #: Whether each repair, by module name, was needed on this stack.

@@ -3,11 +3,18 @@
 from .base_novel import BaseNovelDataset
 from .probing import ProbingDataset
 from .repeat_factor import RepeatFactorSampler
-from .transforms import CheckImageSize, PackOVInputs, SamplePresentPrompt, SinkPromptTransform
+from .transforms import (
+    CheckImageSize,
+    LoadPicture,
+    PackOVInputs,
+    SamplePresentPrompt,
+    SinkPromptTransform,
+)
 
 __all__ = [
     'BaseNovelDataset',
     'CheckImageSize',
+    'LoadPicture',
     'PackOVInputs',
     'ProbingDataset',
     'RepeatFactorSampler',

@@ -1,5 +1,6 @@
 """Turn files, PIL images and arrays into upright 8-bit BGR pixels."""
 
+import io
 import os
 import warnings
 
@@ -43,13 +44,21 @@ def read_image(source: ImageSource) -> np.ndarray:
         raise ValueError(
             f'an image must be a path, a NumPy array or a PIL image, got {type(source).__name__}'
         )
+    return _read_file(source, source)
 
+
+def decode_image(content: bytes, name: str | os.PathLike) -> np.ndarray:
+    """Do as :func:`read_image` for the bytes of a file. ``name`` is for error messages."""
+    return _read_file(io.BytesIO(content), name)
+
+
+def _read_file(file: str | os.PathLike | io.BytesIO, source: str | os.PathLike) -> np.ndarray:
     # Photo formats only: Pillow would hand a PostScript file to Ghostscript, whatever its name.
     formats = [name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter('ignore', Image.DecompressionBombWarning)
-            with Image.open(source, formats=formats) as image:
+            with Image.open(file, formats=formats) as image:
                 return _pixels(image)
     except UnidentifiedImageError as error:
         raise ValueError(f'{source}: not a photo in a format that can be read') from error

@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import mmcv
 from mmdet.engine.hooks import DetVisualizationHook
 from mmdet.registry import HOOKS
 from mmdet.structures import DetDataSample
 from mmengine.fileio import get
 from mmengine.runner import Runner
 
+from ..media.images import decode_image
 from ..storage import atomic_write, hash_bytes
 from .boxes import draw_detections
 
@@ -35,7 +35,7 @@ class PromptVisualizationHook(DetVisualizationHook):
             self._draw_prompts(sample, Path(runner.work_dir, runner.timestamp, self.test_out_dir))
 
     def _draw_prompts(self, sample: DetDataSample, root: Path) -> None:
-        image = mmcv.imfrombytes(get(sample.img_path, backend_args=self.backend_args))
+        image = decode_image(get(sample.img_path, backend_args=self.backend_args), sample.img_path)
         path_hash = hash_bytes(os.fsencode(sample.img_path))[:10]
         folder = root / f'{_file_name_part(Path(sample.img_path).stem)}-{path_hash}'
         found = sample.pred_instances.cpu()

@@ -187,9 +187,9 @@ def test_every_shipped_config_loads_photos_as_the_command_does(kind, patches, tm
     photo = {'cmyk.jpg': patches.convert('CMYK'), 'grey.jpg': grey, '16-bit.png': deep}
     photo.get(kind, patches).save(tmp_path / kind, exif=exif)
     sources = ''.join(path.read_text('utf-8') for path in resource_path('configs').rglob('*.py'))
-    steps = set(re.findall(r"dict\(type='LoadImageFromFile'.*?\)", sources))
+    steps = set(re.findall(r"dict\(type='Load(?:Image|Picture).*?\)", sources))
     assert steps
     for step in steps:
         options = {x.arg: ast.literal_eval(x.value) for x in ast.parse(step).body[0].value.keywords}
         loaded = TRANSFORMS.build(options)(dict(img_path=str(tmp_path / kind)))['img']
-        assert np.abs(loaded.astype(int) - read_image(tmp_path / kind)).max() <= 2, step
+        assert np.array_equal(loaded, read_image(tmp_path / kind)), step

@@ -28,7 +28,7 @@ if __name not in benchmarks:
     raise ValueError(f'OVEXT_BENCHMARK must be one of {", ".join(benchmarks)}, not {__name!r}')
 data_root = benchmarks[__name]['data_root']
 
-load_image = dict(type='LoadImageFromFile')  # with mmdet's choice, Pillow, 16-bit grey turns white
+load_image = dict(type='LoadPicture')
 resize = dict(type='FixScaleResize', scale=(800, 1333), keep_ratio=True, backend='pillow')
 pack = dict(
     type='PackDetInputs',

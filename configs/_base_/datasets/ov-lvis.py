@@ -21,7 +21,7 @@ crop = [
     dict(type='RandomCrop', crop_type='absolute_range', crop_size=(384, 600)),
 ]
 train_pipeline = [
-    dict(type='LoadImageFromFile'),
+    dict(type='LoadPicture'),
     dict(type='CheckImageSize'),
     dict(type='LoadAnnotations', with_bbox=True),
     dict(type='RandomFlip', prob=0.5),
@@ -30,7 +30,7 @@ train_pipeline = [
     dict(type='PackOVInputs'),
 ]
 test_pipeline = [
-    dict(type='LoadImageFromFile'),
+    dict(type='LoadPicture'),
     resize,
     dict(type='LoadAnnotations', with_bbox=True),
     dict(type='PackOVInputs'),

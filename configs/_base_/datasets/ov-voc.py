@@ -4,7 +4,7 @@ novel_classes = ('bird', 'bus', 'cow', 'motorbike', 'sofa')
 
 resize = dict(type='Resize', scale=(320, 320), keep_ratio=False, backend='pillow')
 train_pipeline = [
-    dict(type='LoadImageFromFile'),
+    dict(type='LoadPicture'),
     dict(type='CheckImageSize'),
     dict(type='LoadAnnotations', with_bbox=True),
     resize,
@@ -12,7 +12,7 @@ train_pipeline = [
     dict(type='PackOVInputs'),
 ]
 test_pipeline = [
-    dict(type='LoadImageFromFile'),
+    dict(type='LoadPicture'),
     resize,
     dict(type='LoadAnnotations', with_bbox=True),
     dict(type='PackOVInputs'),

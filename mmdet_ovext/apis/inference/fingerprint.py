@@ -8,7 +8,10 @@ from ...storage import digest, hash_json
 from .pipeline import pipeline_steps
 
 # They leave the pixels alone. Sink settings can be overridden, so they are compared on their own.
-_IDLE_STEPS = ('LoadImageFromFile', 'LoadAnnotations', 'PackDetInputs', 'SinkPromptTransform')
+_IDLE_STEPS = (
+    *('LoadPicture', 'LoadImageFromFile', 'LoadAnnotations'),
+    *('PackDetInputs', 'SinkPromptTransform'),
+)
 _LENGTH = 16  # hex digits
 
 

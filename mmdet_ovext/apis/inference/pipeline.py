@@ -27,7 +27,7 @@ def build_pipeline(config: Config) -> Compose:
     if pack is None or not isinstance(steps[0], LoadImageFromFile):
         raise ValueError(
             f'{config.filename}: the pipeline of test_dataloader.dataset must start with '
-            'LoadImageFromFile and hold PackDetInputs'
+            'LoadImageFromFile or LoadPicture, and hold PackDetInputs'
         )
     pack.meta_keys = (*pack.meta_keys, *META_KEYS)
     return Compose([LoadImageFromNDArray(to_float32=steps[0].to_float32), *steps[1:]])
