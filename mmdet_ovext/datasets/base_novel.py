@@ -9,7 +9,7 @@ from mmdet.datasets import CocoDataset
 from mmdet.registry import DATASETS
 
 from ..formats import read_annotations, read_pseudo_labels, select_classes, split_classes
-from ..prompts import class_names
+from ..prompts import category_names
 from .transforms.unknown_boxes import unknown_label
 
 
@@ -43,9 +43,9 @@ class BaseNovelDataset(CocoDataset):
     ) -> None:
         if 'classes' in (kwargs.get('metainfo') or {}):
             raise ValueError('BaseNovelDataset takes base_classes and novel_classes, not classes')
-        self.novel_classes = class_names(novel_classes) if novel_classes else ()
+        self.novel_classes = category_names(novel_classes) if novel_classes else ()
         self.novel_where = novel_where
-        self.base_classes = None if base_classes is None else class_names(base_classes)
+        self.base_classes = None if base_classes is None else category_names(base_classes)
         self.pseudo_file = pseudo_file
         super().__init__(**{**kwargs, 'return_classes': True})
 

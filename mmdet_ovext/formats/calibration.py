@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..prompts import class_names, plain_name
+from ..prompts import category_names, plain_name
 from ..storage import check_version, describe_changes
 from .records import FilePath, field, is_number, is_text, read_json
 
@@ -82,7 +82,7 @@ def read_calibration(path: FilePath) -> Calibration:
             path=str(path),
             score_thr=field(record, 'score_thr', _is_fraction, 'a number from 0 to 1'),
             alarm_rate=field(record, 'alarm_rate', _is_fraction, 'a number from 0 to 1'),
-            classes=class_names(field(record, 'classes', lambda v: type(v) is list, 'a list')),
+            classes=category_names(field(record, 'classes', lambda v: type(v) is list, 'a list')),
             per_class=field(record, 'per_class', lambda v: type(v) is bool, 'true or false'),
             model=field(record, 'model', is_text, 'a name'),
             fingerprint=field(record, 'fingerprint', lambda v: type(v) is dict, 'an object'),

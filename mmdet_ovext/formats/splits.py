@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..prompts import class_names
+from ..prompts import category_names
 from .annotations import select_classes
 from .records import FilePath
 
@@ -33,17 +33,17 @@ def split_classes(
             or the text encoder could not tell two names apart.
     """
     categories = sorted(dataset['categories'], key=lambda category: category['id'])
-    novel = class_names(novel_classes) if novel_classes else ()
+    novel = category_names(novel_classes) if novel_classes else ()
     if novel_where:
         marked = _marked_names(categories, novel_where, path)
         novel += tuple(name for name in dict.fromkeys(marked) if name not in novel)
     if base_classes is None:
         base_classes = [c['name'] for c in categories if c['name'] not in novel]
     else:
-        base_classes = class_names(base_classes)
+        base_classes = category_names(base_classes)
     select_classes(dataset, [*base_classes, *novel], path)
     try:
-        class_names([*base_classes, *novel])
+        category_names([*base_classes, *novel])
     except ValueError as error:
         raise ValueError(f'{path}: {error}') from None
     return tuple(base_classes), novel

@@ -7,7 +7,7 @@ from mmdet.structures import DetDataSample, SampleList
 from mmengine.structures import InstanceData
 from torchvision.ops import clip_boxes_to_image
 
-from ..prompts import class_names
+from ..prompts import category_names, class_names
 
 _CAPTION = re.compile(r'\s\.\s+\S|\.\s.*\.\s*$')  # 'cat . dog' or 'cat. dog.', not 'st. bernard'
 
@@ -34,7 +34,7 @@ def prompted_names(sample: DetDataSample) -> tuple[str, ...]:
             raise ValueError(
                 f'{text!r} looks like several classes, but a string is one class: give a list'
             )
-    return class_names(text)
+    return class_names(text) if isinstance(text, str) else category_names(text)
 
 
 def shared_names(samples: SampleList) -> tuple[str, ...]:

@@ -183,3 +183,9 @@ def test_a_large_table_that_the_weights_lack_is_drawn(grounding_config, tmp_path
     table = OVInferencer(tmp_path / 'lvis.py').model.dn_query_generator.label_embedding.weight
     assert table.shape == (1203, 256)
     assert table.std().item() == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize('classes', ['red . blue .', 'red,blue'])
+def test_several_classes_in_one_string_are_refused(color_model, patches, classes):
+    with pytest.raises(ValueError, match='looks like several classes: give each'):
+        OVInferencer(color_model())(patches, classes)

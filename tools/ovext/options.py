@@ -2,14 +2,12 @@
 
 import argparse
 import os
-import re
 from pathlib import Path
 
 DEFAULT_MODEL = 'llmdet-t'
 SOME_UNREADABLE = 1  # an exit status
 SINK_INITS = ('random', 'mean', 'brackets', 'dots')
 SINK_DISCARDS = ('argmax', 'pair', 'joint')
-_LIST = re.compile(r'[^\W\d][,;][^\W\d]|\s\.\s+\S')  # 'cat,dog', or Grounding DINO's 'cat . dog'
 _MODEL_KEYS = ('model', 'weights', 'device', 'precision', 'sinks', 'sink_init', 'sink_discard')
 
 
@@ -23,7 +21,7 @@ def add_class_options(parser: argparse.ArgumentParser) -> None:
         metavar='NAME',
         help='what to look for; quote a name or phrase of several words',
     )
-    add('--classes-file', type=Path, metavar='FILE', help='a text file with one name per line')
+    add('--classes-file', type=Path, metavar='FILE', help="one name per line, or YOLO's data.yaml")
     parser.add_argument(
         '--per-class', action='store_true', help='ask for each class in a prompt of its own'
     )
@@ -34,15 +32,10 @@ def class_options(args: argparse.Namespace) -> dict:
     for name in args.classes or ():
         # A bare word is a class even beside a folder of that name.
         exists = os.path.exists(name) and (Path(name).suffix or os.sep in name)
-        if exists or name.lower().endswith('.txt'):
+        if exists or name.lower().endswith(('.txt', '.yaml', '.yml')):
             raise ValueError(
                 f'--classes takes names, and {name!r} is a file or folder: give inputs before '
                 '--classes, and a list of names as --classes-file'
-            )
-        if _LIST.search(name):
-            raise ValueError(
-                f'{name!r} looks like several classes: put spaces between them, as in '
-                '--classes cat "traffic light"'
             )
     return dict(classes=args.classes or args.classes_file, per_class=args.per_class)
 

@@ -1,7 +1,9 @@
 import re
 
 import pytest
+from mmdet.datasets import LVISV1Dataset, Objects365V1Dataset, Objects365V2Dataset
 
+from mmdet_ovext.formats import split_classes
 from mmdet_ovext.prompts import MAX_CLASSES, MAX_NAME_LENGTH, class_names
 
 
@@ -46,38 +48,37 @@ def test_bad_lists_are_refused(text, message):
 
 
 @pytest.mark.parametrize(
-    'content',
+    'name',
     [
-        'café\na man, walking',
-        '\ufeffcafé\r\na man, walking\r\n\r\n',
-        'café\ra man, walking\r',
-        '# mine\n\n  café\u00a0\n\t\na man, walking \t\n',
-        'café,,\n,,\n"a man, walking",,\n',
+        'dog . person .',
+        'dog,person',
+        'dog;person',
+        'a cat. a dog.',
+        'dog\nperson',
+        "['dog', 'cat']",
     ],
 )
-def test_a_file_as_people_save_it(tmp_path, content):
-    (tmp_path / 'classes.txt').write_bytes(content.encode())
-    assert class_names(tmp_path / 'classes.txt') == ('café', 'a man, walking')
+def test_several_classes_in_one_name_are_refused(name):
+    for text in (name, ['bus', name]):
+        with pytest.raises(ValueError, match=re.escape(f'{name!r} looks like several classes')):
+            class_names(text)
 
 
 @pytest.mark.parametrize(
-    'content, message',
+    'names',
     [
-        (b'\n', 'the class list is empty'),
-        (b'cat\nCat\n', "'Cat' is repeated"),
-        (b'cat, dog, bus\n', 'one name per line'),
-        (b'1\tcat\n2\tdog\n', 'one name per line'),
-        (b'1,cat\n2,dog\n', 'one name per line'),
-        (b'[\n  "cat",\n  "dog"\n]\n', 'JSON, YAML or a numbered list'),
-        (b'names:\n  0: cat\n  1: dog\n', 'JSON, YAML or a numbered list'),
-        (b'- cat\n- dog\n', 'JSON, YAML or a numbered list'),
-        (b'1. cat\n2. dog\n', 'JSON, YAML or a numbered list'),
-        ('café'.encode('cp1252'), 'save it as UTF-8'),
-        ('cat'.encode('utf-16'), 'save it as UTF-8'),
-        ('cat'.encode('utf-16-le'), 'not UTF-8 text'),
+        LVISV1Dataset.METAINFO['classes'],
+        Objects365V1Dataset.METAINFO['classes'],
+        Objects365V2Dataset.METAINFO['classes'],
+        ('tench, Tinca tinca', 'a st. bernard.', 'dog .', '1,000 lire', '(x)', 'u.s. flag'),
     ],
 )
-def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):
-    (tmp_path / 'classes.txt').write_bytes(content)
-    with pytest.raises(ValueError, match=f'classes.txt: .*{message}'):
-        class_names(tmp_path / 'classes.txt')
+def test_real_names_and_phrases_are_one_class_each(names):
+    assert class_names(names) == tuple(names)
+
+
+def test_a_category_of_a_data_set_is_one_class_however_it_is_spelt():
+    categories = [dict(id=1, name='nuts,bolts'), dict(id=2, name='person;individual')]
+    dataset = dict(categories=categories, annotations=[])
+    split = split_classes(dataset, 'a.json', novel_classes=['nuts,bolts'])
+    assert split == (('person;individual',), ('nuts,bolts',))

@@ -4,20 +4,51 @@ import os
 import re
 from collections.abc import Iterable, Set
 
+from .files import read_class_file
+
 Classes = str | Iterable[str] | os.PathLike
 
 MAX_CLASSES = 50_000
 MAX_NAME_LENGTH = 500
-_MAX_FILE_LENGTH = MAX_CLASSES * (MAX_NAME_LENGTH + 1)
 _NOT_TEXT = re.compile('[\0\ud800-\udfff]')  # how bytes of another encoding arrive
-_MARKUP = re.compile(r'[\[{]|[-*•]\s|\d+[.:)]\s')
+_SEVERAL = re.compile(
+    r"""
+    [^\W\d][,;][^\W\d]                   # 'cat,dog', but not 'a man, walking' or '1,000 lire'
+    | \s\.\s+\S                          # Grounding DINO's 'cat . dog'
+    | [^\W\d]{3}\.\s*[^\W\d].*\.\s*$     # 'a cat. a dog.', but not 'a st. bernard.'
+    | \S[ \t]*[\r\n]\s*\S                # the text of a class file
+    | ^\s*[\[(]\s*['"]                   # a list in Python or JSON
+    """,
+    re.VERBOSE,
+)
 
 
 def class_names(text: Classes) -> tuple[str, ...]:
     """Check a class list and return it as a tuple, in the caller's order and spelling.
 
     Args:
-        text: Class names. A plain string is one class, and a ``Path`` is a text file of names.
+        text: Class names. A plain string is one class, and a ``Path`` is a class file.
+
+    Raises:
+        ValueError: If a name looks like several, or :func:`category_names` refuses the list.
+    """
+    if isinstance(text, os.PathLike):
+        try:
+            return class_names(read_class_file(text))
+        except ValueError as error:
+            raise ValueError(f'{text}: {error}') from None
+    names = category_names(text)
+    for name in names:
+        if _SEVERAL.search(name):
+            raise ValueError(
+                f'{name!r} looks like several classes: give each as a name of its own, as in '
+                """--classes cat "traffic light" or ['cat', 'traffic light']"""
+            )
+    return names
+
+
+def category_names(text: Classes) -> tuple[str, ...]:
+    """Check names that a data set or a stored file lists: each is one class, however it is spelt.
 
     Raises:
         ValueError: If the list is empty, unordered or longer than ``MAX_CLASSES``, or a name is
@@ -25,7 +56,7 @@ def class_names(text: Classes) -> tuple[str, ...]:
             ignore case, underscores and extra spaces, so ``'Cat'`` repeats ``'cat'``.
     """
     if isinstance(text, os.PathLike):
-        return _read_class_file(text)
+        return class_names(text)
     if isinstance(text, str):
         text = (text,)
     if not isinstance(text, Iterable) or isinstance(text, Set):
@@ -54,36 +85,6 @@ def class_names(text: Classes) -> tuple[str, ...]:
             raise ValueError(f'class name {name!r} is repeated (first given as {seen[key]!r})')
         seen[key] = name
     return names
-
-
-def _read_class_file(path: os.PathLike) -> tuple[str, ...]:
-    """Read one name per line, passing over blank lines and those that start with ``#``."""
-    try:
-        with open(path, encoding='utf-8-sig') as file:
-            text = file.read(_MAX_FILE_LENGTH + 1)
-        if len(text) > _MAX_FILE_LENGTH:
-            raise ValueError(f'too long for a list of at most {MAX_CLASSES:,} classes')
-        # A spreadsheet adds separators for its empty columns, and quotes.
-        lines = (line.strip().strip(',;').strip() for line in text.splitlines())
-        lines = (line[1:-1] if re.fullmatch('"[^"]*"', line) else line for line in lines)
-        names = [line.strip() for line in lines if line.strip() and not line.startswith('#')]
-        for name in names:
-            if re.search('[\t;]|",|,\\S', name) or (len(names) == 1 and ',' in name):
-                raise ValueError(
-                    f'{name[:60]!r} looks like several classes or columns: give one name per line'
-                )
-            if _MARKUP.match(name):
-                raise ValueError(
-                    f'{name[:60]!r} looks like JSON, YAML or a numbered list: give one name per '
-                    'line, and nothing else'
-                )
-        return class_names(names)
-    except (FileNotFoundError, IsADirectoryError):
-        raise FileNotFoundError(f'{path}: no such file') from None
-    except UnicodeDecodeError:
-        raise ValueError(f'{path}: not UTF-8 text: save it as UTF-8') from None
-    except ValueError as error:
-        raise ValueError(f'{path}: {error}') from None
 
 
 def plain_name(name: str) -> str:
