@@ -6,11 +6,12 @@ import pytest
 import torch
 import transformers
 from mmdet.models.language_models import BertModel
-from mmdet.models.utils.vlfuse_helper import BertEncoderLayer
+from mmdet.models.utils.vlfuse_helper import BertAttention, BertEncoderLayer
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine.hub import get_config
 from mmengine.registry import init_default_scope
+from packaging.version import Version
 
 from mmdet_ovext.compat import REPAIRS, transformers_bert
 
@@ -27,8 +28,8 @@ def bert_folder(tmp_path_factory):
     return folder
 
 
-def test_acts_only_on_transformers_5_and_only_once():
-    assert REPAIRS['transformers_bert'] == (int(transformers.__version__.split('.')[0]) >= 5)
+def test_acts_only_from_transformers_4_54_and_only_once():
+    assert REPAIRS['transformers_bert'] == (Version(transformers.__version__) >= Version('4.54'))
     forward, state = transformers.BertModel.forward, torch.get_rng_state()
     assert not transformers_bert.repair()
     assert transformers.BertModel.forward is forward
@@ -67,7 +68,40 @@ def test_block_mask_hides_names_from_each_other(bert_folder):
 
 
 @torch.no_grad()
-def test_glips_text_layer_ignores_padding():
+def test_a_bert_that_ignores_a_3d_mask_without_an_error_is_repaired(monkeypatch):
+    stock = transformers.BertModel.forward
+
+    def forward(self, input_ids, attention_mask):
+        return stock(self, input_ids, None if attention_mask.dim() == 3 else attention_mask)
+
+    monkeypatch.setattr(transformers.BertModel, 'forward', forward)
+    assert transformers_bert.repair()
+    assert transformers.BertModel.forward.__wrapped__ is forward
+
+
+def attention_of_4_57(self, hidden, attention_mask=None, head_mask=None, **kwargs):
+    return self.self(hidden, attention_mask, head_mask, past_key_values=None)
+
+
+def extended_mask_of_5_0(self, attention_mask, input_shape, dtype=None):
+    return (1 - attention_mask[:, None, None].to(dtype=dtype)) * torch.finfo(dtype).min
+
+
+@pytest.mark.parametrize(
+    'gap',
+    [
+        None,
+        (BertAttention, 'forward', attention_of_4_57),
+        (BertEncoderLayer, 'get_extended_attention_mask', extended_mask_of_5_0),
+    ],
+    ids=['installed', '4.57', '5.0'],
+)
+@torch.no_grad()
+def test_glips_text_layer_ignores_padding(gap, monkeypatch):
+    """Other releases are simulated here. ``make test-transformers`` installs them."""
+    if gap:
+        monkeypatch.setattr(*gap)
+        assert transformers_bert.repair()
     torch.manual_seed(0)
     config = transformers.BertConfig(hidden_size=8, num_attention_heads=2, intermediate_size=8)
     layer = BertEncoderLayer(config).eval()
