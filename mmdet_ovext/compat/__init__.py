@@ -19,12 +19,14 @@ from . import (
     inferencer_loader,
     lvis_float,
     mmcv_ext,
+    mps_device,
     onednn_cache,
     package_lookup,
     transformers_bert,
 )
 
 _GAPS = (
+    mps_device,  # before those that ask for the device
     onednn_cache,
     mmcv_ext,
     transformers_bert,

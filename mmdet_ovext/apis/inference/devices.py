@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from mmengine.device import get_device
+from mmengine.structures import InstanceData
 from mmengine.utils import apply_to
 from torch import nn
 
@@ -19,6 +20,11 @@ def usable_device(device: str | torch.device | None, precision: str) -> torch.de
         usable = torch.empty(0, device=get_device() if device is None else device).device
     except (AssertionError, RuntimeError) as error:  # a CPU build of torch asserts
         raise ValueError(f'device {device!r} cannot be used: {error}') from error
+    if not _holds_instances(usable):
+        raise ValueError(
+            f"device {device!r} cannot be used: mmengine's InstanceData does not support "
+            f'{usable.type} tensors. Use cpu'
+        )
     if precision not in PRECISIONS:
         raise ValueError(f'precision must be one of {PRECISIONS}, got {precision!r}')
     if precision == 'bf16' and not _has_bf16(usable):
@@ -27,6 +33,15 @@ def usable_device(device: str | torch.device | None, precision: str) -> torch.de
             'slower than fp32: use fp32'
         )
     return usable
+
+
+def _holds_instances(device: torch.device) -> bool:
+    index = torch.zeros(1, dtype=torch.long, device=device)
+    try:
+        InstanceData(labels=index)[index]
+    except AssertionError:
+        return False
+    return True
 
 
 def _has_bf16(device: torch.device) -> bool:
