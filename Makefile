@@ -4,13 +4,15 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 WORKERS ?= 2
 VENV := .venv
 CLASSIC := build/classic
+TRANSFORMERS ?= 4.49.0 4.57.6 5.0.0
 
 # Small models gain more from a second process than from a second thread. A test file stays in one
 # worker, so its fixtures are built once. tests/conftest.py orders the files.
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false
 PYTEST := -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
+TRANSFORMERS_TESTS := tests/compat/test_transformers_bert.py tests/models/grounding tests/models/comparison
 
-.PHONY: install test demo lint test-classic
+.PHONY: install test demo lint test-classic test-transformers
 
 install: $(VENV)/.installed
 
@@ -28,6 +30,14 @@ lint: $(VENV)/.installed
 test-classic: $(CLASSIC)/.installed
 	$(ONE_THREAD) $(CLASSIC)/bin/python $(PYTEST) $(ARGS)
 
+# Plug-ins are named, since .venv's huggingface_hub declares one that older releases lack.
+test-transformers: $(TRANSFORMERS:%=build/transformers-%/.installed)
+	for version in $(TRANSFORMERS); do \
+		echo "transformers $$version"; \
+		PYTHONPATH='$(CURDIR)'/build/transformers-$$version PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$(ONE_THREAD) $(VENV)/bin/python $(PYTEST) -p xdist.plugin $(TRANSFORMERS_TESTS) $(ARGS) || exit; \
+	done
+
 # mmengine and lvis require the OpenCV that needs libGL. A bare server gets the headless one on top.
 $(VENV)/.installed: setup.py
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
@@ -37,12 +47,19 @@ $(VENV)/.installed: setup.py
 	touch $@
 
 # Python 3.10, torch 2.1 and compiled mmcv: what mmdet users have, and the oracle for our ops.
+# The benchmarks run unmodified mmdet here, which needs setuptools' pkg_resources.
 $(CLASSIC)/.installed: setup.py
 	@test -n '$(CONDA)' || { echo 'make test-classic needs micromamba, mamba or conda' >&2; exit 1; }
-	test -x $(CLASSIC)/bin/pip || '$(CONDA)' create -y -p '$(CURDIR)/$(CLASSIC)' \
-		--override-channels -c conda-forge python=3.10 'mmcv=2.1.0=cpu*' pytorch=2.1.2 torchvision pip
-	$(CLASSIC)/bin/python -m pip install mmdet==3.3.0 transformers==4.49.0 'numpy<2' 'setuptools>=70.1,<80' \
-		'opencv-python<4.12' 'opencv-python-headless<4.12' 'open_clip_torch<4' \
-		hotcoco lvis msgspec scikit-image playwright pytest pytest-xdist supervision
-	$(CLASSIC)/bin/python -m pip install --no-deps -e .
+	test -x $(CLASSIC)/bin/pip || '$(CONDA)' create -y -p '$(abspath $(CLASSIC))' \
+		--override-channels -c conda-forge python=3.10 'mmcv=2.1.0=cpu*' pytorch=2.1.2 torchvision \
+		pip 'setuptools<80'
+	$(CLASSIC)/bin/python tools/install.py --editable --extra tests
+	touch $@
+
+# One release of transformers, to go ahead of .venv's on the path. It keeps .venv's NumPy, and must
+# not see the `kernels` that a later release brought, whose interface it does not know.
+build/transformers-%/.installed: | $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --upgrade --target $(@D) transformers==$*
+	rm -rf $(@D)/numpy*
+	test -d $(@D)/kernels || echo "import sys; sys.modules['kernels'] = None" > $(@D)/sitecustomize.py
 	touch $@

@@ -18,14 +18,14 @@ class BuildWithResources(build_py):
             return
         target = Path(self.build_lib, 'mmdet_ovext', '.mim')
         shutil.rmtree(target, ignore_errors=True)
-        # ovext is a package of its own, and benchmark.py needs a checkout's benchmarks/.
-        ignore = shutil.ignore_patterns('__pycache__', 'ovext', 'benchmark.py')
+        # ovext is a package of its own, and benchmark.py and install.py need a checkout.
+        ignore = shutil.ignore_patterns('__pycache__', 'ovext', 'benchmark.py', 'install.py')
         for folder in ('configs', 'tools', 'weights'):
             shutil.copytree(ROOT / folder, target / folder, ignore=ignore)
         shutil.copy(ROOT / 'model-index.yml', target)
 
 
-TESTS = [  # the Makefile lists them too, for the classic stack
+TESTS = [
     'hypothesis>=6.100',
     'playwright>=1.45',  # drives the Chromium on PATH, and downloads no browser
     'pytest>=8',

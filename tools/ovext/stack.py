@@ -1,6 +1,7 @@
 """What is installed, and why it may not import. ``ovext doctor`` needs this when it does not.
 
-So nothing here imports ``mmdet_ovext``, or any library that could be the broken one.
+``tools/install.py`` needs it before anything is installed. So nothing here imports ``mmdet_ovext``,
+or any library that could be the broken one.
 """
 
 import re
@@ -18,7 +19,8 @@ Fixes = dict[str, str]  # for each problem, the command or step that puts it rig
 
 PYTHON = shlex.quote(sys.executable)
 PIP = f'{PYTHON} -m pip'  # a bare pip may belong to another environment
-REINSTALL = f'{PIP} install . (in a checkout; or give the wheel or git URL that you installed)'
+# A plain `pip install .` would do for a new environment, but replaces the torch of an old one.
+REINSTALL = f'{PYTHON} tools/install.py (in a checkout of mmdet_ovext)'
 
 # Other distributions that install the same package as one that is required.
 ALTERNATIVES = {
@@ -26,6 +28,15 @@ ALTERNATIVES = {
     'mmdet': ('onedl-mmdetection',),
     'mmengine': ('mmengine-lite', 'onedl-mmengine'),
 }
+# Beside a torch older than the first version, the distribution must be older than the second.
+# pip knows none of this: transformers asks for torch only in an extra, and torch never for NumPy.
+_CEILINGS = (
+    ('2.2', 'transformers', '4.56'),
+    ('2.3', 'numpy', '2'),
+    ('2.4', 'transformers', '5.1'),
+    ('2.5', 'transformers', '5.15'),
+    ('2.6', 'transformers', '5.20'),
+)
 _NEW_MMCV = (
     f'{PIP} uninstall -y mmcv-lite {" ".join(ALTERNATIVES["mmcv-lite"])} && '
     f"{PIP} install 'mmcv-lite>=2.1,<2.2'"
@@ -47,7 +58,8 @@ _FAILURES = (
     (
         r'mmcv.utils.ext_loader\.py',
         "mmcv's compiled extension was built for another torch, CUDA or mmcv",
-        _NEW_MMCV,
+        f'put back the torch and torchvision that it was built for, then run {REINSTALL}. '
+        f'Or do without the extension: {_NEW_MMCV}',
     ),
     (
         r'operator torchvision::\w+ does not exist',
@@ -65,7 +77,7 @@ _FAILURES = (
 
 def check_requirements() -> tuple[dict[str, str], Fixes]:
     """Return the version of each required distribution, and where they depart from setup.py."""
-    versions = _installed('mmdet_ovext')
+    versions = installed('mmdet_ovext')
     if not versions:
         return {}, {'mmdet_ovext is not installed in this environment': REINSTALL}
     try:
@@ -75,10 +87,31 @@ def check_requirements() -> tuple[dict[str, str], Fixes]:
     fixes: Fixes = {}
     for required in map(Requirement, metadata.requires('mmdet_ovext') or ()):
         if not required.marker or required.marker.evaluate({'extra': ''}):
-            found = _installed(required.name, *ALTERNATIVES.get(required.name, ()))
+            found = installed(required.name, *ALTERNATIVES.get(required.name, ()))
             versions |= found or {required.name: 'missing'}
-            fixes |= _departure(required, found)
-    return versions, fixes
+            fixes |= departure(required, found)
+    return versions, dict.fromkeys(too_new_for_torch().values(), REINSTALL) | fixes
+
+
+def ceilings() -> dict[str, str]:
+    """Return the first version of each distribution that the installed torch is too old for."""
+    torch = installed('torch').get('torch')
+    return {
+        name: ceiling
+        for needed, name, ceiling in reversed(_CEILINGS)
+        if torch and release(torch) < release(needed)
+    }
+
+
+def too_new_for_torch() -> dict[str, str]:
+    """Describe each installed distribution that has reached its ceiling, by name."""
+    limits = ceilings()
+    return {
+        name: f'{name} {version} is installed, but torch {metadata.version("torch")} '
+        f'needs {name}<{limits[name]}'
+        for name, version in installed(*limits).items()
+        if release(version) >= release(limits[name])
+    }
 
 
 def explain_failure(error: Exception) -> Fixes:
@@ -94,12 +127,12 @@ def explain_failure(error: Exception) -> Fixes:
     }
 
 
-def _departure(required: 'Requirement', found: dict[str, str]) -> Fixes:
-    install = f'{PIP} install {shlex.quote(f"{required.name}{required.specifier}")}'
+def departure(required: 'Requirement', found: dict[str, str]) -> Fixes:
+    """Say how the distributions found for a requirement, with their versions, fail it."""
     if not found:
-        return {f'{required.name} is not installed': install}
+        return {f'{required.name} is not installed': REINSTALL}
     listed = ' and '.join(f'{name} {version}' for name, version in found.items())
-    replace = f'{PIP} uninstall -y {" ".join(found)} && {install}'
+    replace = f'{PIP} uninstall -y {" ".join(found)} && {REINSTALL}'
     if len({version.partition('+')[0] for version in found.values()}) > 1:
         return {f"{listed} have overwritten each other's files": replace}
     name, version = next(iter(found.items()))
@@ -108,9 +141,15 @@ def _departure(required: 'Requirement', found: dict[str, str]) -> Fixes:
     return {f'{listed} is installed, but {required.specifier} is needed': replace}
 
 
-def _installed(*names: str) -> dict[str, str]:
+def installed(*names: str) -> dict[str, str]:
+    """Return the version of each of these distributions that is installed."""
     versions = {}
     for name in names:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
+
+
+def release(version: str) -> tuple[int, ...]:
+    """Return the major and minor numbers of a version."""
+    return tuple(map(int, re.findall(r'\d+', version)[:2]))

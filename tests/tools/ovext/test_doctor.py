@@ -96,6 +96,7 @@ def test_an_extension_for_another_torch_is_explained(stack, monkeypatch):
         ext_loader.load_ext('_ext', ['nms'])
     [(problem, fix)] = stack.explain_failure(raised.value).items()
     assert 'built for another torch' in problem and 'uninstall -y mmcv-lite mmcv ' in fix
+    assert re.match('put back the torch .* tools/install.py', fix)
 
 
 @pytest.mark.parametrize(
@@ -104,8 +105,8 @@ def test_an_extension_for_another_torch_is_explained(stack, monkeypatch):
         (RuntimeError('operator torchvision::nms does not exist'), 'reinstall torch torchvision'),
         (ValueError('numpy.dtype size changed, may indicate binary'), "install 'numpy<2'"),
         (ModuleNotFoundError("No module named 'pkg_resources'"), "install 'setuptools<80'"),
-        (ModuleNotFoundError("No module named 'timm'"), 'pip install . '),
-        (ImportError("OpenCV does not load (No module named 'cv2')"), 'pip install . '),
+        (ModuleNotFoundError("No module named 'timm'"), 'tools/install.py'),
+        (ImportError("OpenCV does not load (No module named 'cv2')"), 'tools/install.py'),
         (KeyError('anything else'), 'new virtual environment'),
     ],
 )
@@ -137,3 +138,29 @@ def test_versions_are_held_against_setup_py(stack, tmp_path, installed, problem,
     assert [problem in found for found in fixes] == ([True] if problem else [])
     uninstalled = re.findall('uninstall -y (.*) &&', ''.join(fixes.values()))
     assert uninstalled == ([removed] if removed else [])
+
+
+@pytest.mark.parametrize(
+    'torch_, transformers, numpy, needs',
+    [
+        ('2.1.2+cu121', '5.20.2', '2.2.6', ['numpy<2', 'transformers<4.56']),
+        ('2.1.2.post104', '4.56.0', '1.26.4', ['transformers<4.56']),
+        ('2.1.2', '4.55.4', '1.26.4', []),
+        ('2.3.0', '5.1.0', '2.0.0', ['transformers<5.1']),
+        ('2.5.1', '5.9.0', '2.0.0', []),
+        ('2.14.1', '5.27.1', '2.4.6', []),
+    ],
+)
+def test_libraries_too_new_for_torch_get_the_command_that_keeps_it(
+    stack, tmp_path, torch_, transformers, numpy, needs
+):
+    versions = dict(torch=torch_, transformers=transformers, numpy=numpy)
+    install(tmp_path, 'mmdet_ovext', '9', *versions)
+    for name, version in versions.items():
+        install(tmp_path, name, version)
+    importlib.import_module('packaging.requirements')
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, 'path', [str(tmp_path)])
+        _, fixes = stack.check_requirements()
+    assert sorted(problem.split()[-1] for problem in fixes) == needs
+    assert all(f'{stack.PYTHON} tools/install.py' in fix for fix in fixes.values())

@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         from mmdet_ovext.apis.doctor.status import read_status
     except Exception as error:  # a broken stack raises anything, AssertionError included
-        fixes = explain_failure(error) | fixes
+        fixes |= explain_failure(error)  # after the versions, which may well be the cause
     else:
         status = read_status()
         fixes |= status.fixes
