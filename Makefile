@@ -34,8 +34,9 @@ test-classic: $(CLASSIC)/.installed
 test-transformers: $(TRANSFORMERS:%=build/transformers-%/.installed)
 	for version in $(TRANSFORMERS); do \
 		echo "transformers $$version"; \
-		PYTHONPATH='$(CURDIR)'/build/transformers-$$version PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-		$(ONE_THREAD) $(VENV)/bin/python $(PYTEST) -p xdist.plugin $(TRANSFORMERS_TESTS) $(ARGS) || exit; \
+		PYTHONPATH='$(CURDIR)'/build/transformers-$$version$${PYTHONPATH:+:$$PYTHONPATH} \
+		PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(ONE_THREAD) \
+		$(VENV)/bin/python $(PYTEST) -p xdist.plugin $(TRANSFORMERS_TESTS) $(ARGS) || exit; \
 	done
 
 # mmengine and lvis require the OpenCV that needs libGL. A bare server gets the headless one on top.

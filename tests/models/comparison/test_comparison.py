@@ -91,6 +91,7 @@ def models(tmp_path_factory):
                 parameter.data = 0.1 * noise + key.endswith('weight')
         network.save_pretrained(folder)
         processor.save_pretrained(folder)
+        processor = type(processor).from_pretrained(folder)  # 5.0 then resizes with torchvision
         ours = OVInferencer(name, folder, 'cpu')
         models[name] = SimpleNamespace(
             network=network.eval(), processor=processor, folder=folder, ours=ours

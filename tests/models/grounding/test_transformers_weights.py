@@ -4,9 +4,11 @@ import copy
 import math
 import os
 import re
+import sys
 import urllib.request
 from functools import cache, partial
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import skimage.data
@@ -105,13 +107,29 @@ def build_ours(config):
     return MODELS.build(copy.deepcopy(config.model)).eval()
 
 
+def dots_after_names(theirs):
+    """Have transformers number the tokens of each block in order, as the model was trained.
+
+    Release 5.0 and many after it give the dot that closes a name position 0. Others are unchanged.
+    """
+    module = sys.modules[type(theirs).__module__]
+    stock = module.generate_masks_with_special_tokens_and_transfer_map
+
+    def masks_and_positions(*args, **kwargs):
+        mask, _ = stock(*args, **kwargs)
+        return mask, mask.tril(-1).sum(2)
+
+    return mock.patch.object(module, stock.__name__, masks_and_positions)
+
+
 @torch.no_grad()
 def differences(grounding, ours, theirs):
     """Return the largest differences of one-token logits, of scores and of relative boxes."""
     photo = skimage.data.chelsea()
     batch = ours.data_preprocessor(grounding.make_batch([photo], [NAMES]))
     text = ours.language_model.tokenizer('cat. traffic light. sink.', return_tensors='pt')
-    output = theirs(pixel_values=batch['inputs'], **text)
+    with dots_after_names(theirs):
+        output = theirs(pixel_values=batch['inputs'], **text)
     [sample] = ours.predict(batch['inputs'], batch['data_samples'])
     boxes = box_convert(output.pred_boxes[0], 'cxcywh', 'xyxy').clamp(0, 1)
     logit, score, box = [], [], []
