@@ -46,7 +46,7 @@ def measure_confidence(
         ValueError: A file is malformed, a score is not from 0 to 1, there is no novel class, or
             the results cover different photos or classes.
     """
-    dataset = read_annotations(ann_path, with_files=False)
+    dataset = read_annotations(ann_path, subset='val', with_files=False)
     base, novel = split_classes(
         dataset,
         ann_path,

@@ -50,6 +50,8 @@ def load_runs(path: FilePath, source: ProbeSource | None = None) -> Iterator[Run
     version = summary.get('format_version') if isinstance(summary, dict) else None
     check_version(file, version, FORMAT_VERSION)
     data = read_probe_set(ProbeSource(**summary['data']), with_files=False)
+    if prompts_digest(data) != summary['prompts']:  # 0.3.0 asked for parent categories too
+        data = read_probe_set(data.source, with_files=False, keep_parents=True)
     if prompts_digest(data) != summary['prompts']:
         raise ValueError(
             f'{file}: {data.source.ann_file} and its photos no longer give the prompts of this run'

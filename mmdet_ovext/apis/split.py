@@ -1,7 +1,11 @@
 """Training and validation files with some classes held out, from the files that users have."""
 
+import filecmp
+import logging
+import os
 import random
-from collections import Counter
+import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +14,8 @@ from mmengine.config import Config, ConfigDict
 
 from ..formats import (
     FilePath,
+    only_images,
+    only_subset,
     read_annotations,
     read_json,
     read_voc,
@@ -17,11 +23,16 @@ from ..formats import (
     select_classes,
     split_classes,
     voc_folder,
+    with_local_names,
 )
 from ..paths import config_path
 from ..storage import refuse_overwriting, write_json
 
-__all__ = ['describe_split', 'split_annotations', 'split_benchmark', 'split_voc']
+__all__ = ['split_annotations', 'split_benchmark', 'split_voc']
+
+VAL_FRACTION = 0.2
+
+_log = logging.getLogger(__name__)
 
 
 class _Source(NamedTuple):
@@ -33,33 +44,39 @@ def split_annotations(
     ann_path: FilePath,
     out: FilePath,
     *,
-    images: FilePath,
+    images: FilePath | None = None,
     novel_classes: Sequence[str] = (),
     val_file: FilePath | None = None,
-    val_fraction: float = 0.2,
-    seed: int = 0,
+    val_fraction: float | None = None,
+    seed: int | None = None,
 ) -> dict[str, dict]:
-    """Turn a COCO-format file into a data folder for the own-data configs.
+    """Turn annotations of any format into a data folder for the own-data configs.
 
     ``train.json`` and ``val.json`` have all classes, each with a ``split`` of ``'base'`` or
     ``'novel'``. ``train_base.json`` has no novel box or name. Masks are left out.
 
     Args:
-        ann_path: COCO or LVIS annotations.
+        ann_path: What ``read_annotations`` takes. A division of its own is kept.
         out: The folder to write, which also gets a link named ``images``. A file of one of these
             names that is there already must have the same content.
-        images: The folder that the file names are relative to.
+        images: The folder of the photos, unless the format says where they are.
         novel_classes: Names to hold out of training.
-        val_file: Annotations to validate on. By default some photos of ``ann_path`` are drawn.
-        val_fraction: The share of the photos that is drawn.
-        seed: Of that draw.
+        val_file: Annotations to validate on. Without any, some photos of ``ann_path`` are drawn.
+        val_fraction: The share of the photos that is drawn; 0.2 by default.
+        seed: Of that draw; 0 by default.
 
     Returns:
         The content of each file written, by its name.
     """
-    sources = [_Source(read_annotations(path), path) for path in (ann_path, val_file) if path]
-    train, val = _train_and_val(sources, val_fraction, seed)
-    return _write(train, val, out, images, novel_classes=novel_classes)
+    sources, folder = _in_one_folder(_read_sources(ann_path, val_file, images))
+    if len(sources) == 2 and (val_fraction, seed) != (None, None):
+        raise ValueError(
+            f'{sources[1].path} has the validation set, so val_fraction (--val-fraction) and seed '
+            '(--seed) have no meaning'
+        )
+    fraction = VAL_FRACTION if val_fraction is None else val_fraction
+    train, val = _train_and_val(sources, fraction, seed or 0)
+    return _write(train, val, out, folder, novel_classes=novel_classes)
 
 
 def split_voc(
@@ -67,7 +84,7 @@ def split_voc(
     out: FilePath,
     *,
     image_sets: Sequence[str] = ('train', 'val'),
-    val_fraction: float = 0.2,
+    val_fraction: float = VAL_FRACTION,
     seed: int = 0,
 ) -> dict[str, dict]:
     """Write OV-VOC, as :func:`split_annotations` does, from a folder in VOC's XML layout.
@@ -79,8 +96,9 @@ def split_voc(
         raise ValueError(f'give one image set or two, not {list(image_sets)}')
     folder = voc_folder(root)
     sources = [_Source(read_voc(folder, name), f'{folder} ({name})') for name in image_sets]
+    sources, photos = _in_one_folder(sources)
     train, val = _train_and_val(sources, val_fraction, seed)
-    return _write(train, val, out, folder / 'JPEGImages', **_split_options(_benchmark('ov-voc')[1]))
+    return _write(train, val, out, photos, **_split_options(_benchmark('ov-voc')[1]))
 
 
 def split_benchmark(name: str, root: FilePath, out: FilePath) -> dict[str, dict]:
@@ -96,23 +114,6 @@ def split_benchmark(name: str, root: FilePath, out: FilePath) -> dict[str, dict]
     return _write(train, val, out, None, **split)
 
 
-def describe_split(files: dict[str, dict]) -> str:
-    """Count what each file holds, and name the classes that cannot be learned or scored."""
-    lines = []
-    for name, dataset in files.items():
-        splits = {category['id']: category['split'] for category in dataset['categories']}
-        classes = Counter(splits.values())
-        boxes = Counter(splits[box['category_id']] for box in dataset['annotations'])
-        counts = [f'{boxes[s]} boxes of {classes[s]} {s} classes' for s in sorted(classes)]
-        lines.append(f'{name}: {len(dataset["images"])} images, {", ".join(counts)}')
-    for name, loss in [('train_base.json', 'to learn from'), ('val.json', 'to score')]:
-        boxed = {box['category_id'] for box in files[name]['annotations'] if not box['iscrowd']}
-        if empty := [c['name'] for c in files[name]['categories'] if c['id'] not in boxed]:
-            more = f' and {len(empty) - 8} more' if len(empty) > 8 else ''
-            lines.append(f'{name} has no box {loss} for: {", ".join(empty[:8])}{more}')
-    return '\n'.join(lines)
-
-
 def _benchmark(name: str) -> tuple[ConfigDict, ConfigDict]:
     """Return a benchmark's training and validation sets. Only its config states its split."""
     config = Config.fromfile(config_path(f'_base_/datasets/{name}.py'))
@@ -122,6 +123,39 @@ def _benchmark(name: str) -> tuple[ConfigDict, ConfigDict]:
 def _split_options(dataset: ConfigDict) -> dict:
     keys = ('base_classes', 'novel_classes', 'novel_where')
     return {key: dataset[key] for key in keys if key in dataset}
+
+
+def _read_sources(
+    ann_path: FilePath, val_file: FilePath | None, images: FilePath | None
+) -> list[_Source]:
+    """Return a training and a validation set, or one set that is still to be divided."""
+    whole = read_annotations(ann_path, images=images)
+    parts = [(only_subset(whole, 'train', ann_path), ann_path)]
+    if val_file:
+        parts.append((read_annotations(val_file, subset='val', images=images), val_file))
+    elif 'subsets' in whole:
+        parts.append((only_subset(whole, 'val', ann_path), ann_path))
+        used = 'val' if 'val' in whole['subsets'] else 'test'
+        if used == 'test':
+            _log.warning(f'{ann_path}: it has no val subset, so test serves for validation')
+        if unused := len(whole['images']) - sum(len(part['images']) for part, _ in parts):
+            _log.warning(
+                f'{ann_path}: photos outside its train and {used} subsets are left out: {unused:,}'
+            )
+    return [_Source(with_local_names(part, images, path), path) for part, path in parts]
+
+
+def _in_one_folder(sources: list[_Source]) -> tuple[list[_Source], FilePath]:
+    """Make the file names of all sources start from one folder, and return that too."""
+    folders = [source.dataset['photo_folder'] for source in sources]
+    if len(set(folders)) == 1:
+        return sources, folders[0]
+    common, moved = os.path.commonpath(list(map(os.path.abspath, folders))), []
+    for (dataset, path), folder in zip(sources, folders, strict=True):
+        start = Path(os.path.relpath(folder, common))
+        images = [dict(i, file_name=(start / i['file_name']).as_posix()) for i in dataset['images']]
+        moved.append(_Source(dict(dataset, images=images), path))
+    return moved, common
 
 
 def _train_and_val(sources: list[_Source], fraction: float, seed: int) -> list[_Source]:
@@ -145,9 +179,8 @@ def _train_and_val(sources: list[_Source], fraction: float, seed: int) -> list[_
 
 
 def _only_images(source: _Source, key: str, values: set) -> _Source:
-    images = {image['id']: image for image in source.dataset['images'] if image[key] in values}
-    boxes = [box for box in source.dataset['annotations'] if box['image_id'] in images]
-    return _Source(dict(source.dataset, images=[*images.values()], annotations=boxes), source.path)
+    image_ids = {image['id'] for image in source.dataset['images'] if image[key] in values}
+    return _Source(only_images(source.dataset, image_ids), source.path)
 
 
 def _write(
@@ -196,6 +229,7 @@ def _mark(source: _Source, splits: dict[str, str]) -> dict:
         {key: value for key, value in box.items() if key != 'segmentation'}
         for box in dataset['annotations']
     ]
+    dataset.pop('photo_folder', None)
     return dict(dataset, categories=categories, annotations=boxes)
 
 
@@ -206,7 +240,34 @@ def _link_images(sources: list[_Source], folder: Path, link: Path) -> None:
                 raise FileNotFoundError(f'{photo}: no such photo, though {path} lists it')
     if link.resolve() == folder.resolve():
         return
+    names = {image['file_name'] for dataset, _ in sources for image in dataset['images']}
+    names = {name for name in names if not os.path.isabs(name)}
     if link.exists() or link.is_symlink():
-        raise ValueError(f'{link} exists and is not {folder}: remove it, or choose another folder')
+        if link.is_symlink() or any(filecmp.cmpfiles(folder, link, names)[1:]):
+            raise ValueError(
+                f'{link} exists and is not {folder}: remove it, or choose another folder'
+            )
+        return
     link.parent.mkdir(parents=True, exist_ok=True)
-    link.symlink_to(folder.resolve(), target_is_directory=True)
+    try:
+        link.symlink_to(folder.resolve(), target_is_directory=True)
+    except OSError:  # Windows asks for a privilege, and FAT has no links
+        _copy_images(names, folder, link)
+
+
+def _copy_images(names: set[str], folder: Path, target: Path) -> None:
+    """Fill a folder with hard links, or else copies. It appears only once it is whole."""
+    if climbing := [name for name in names if '..' in Path(name).parts]:
+        raise ValueError(
+            f'{target} cannot be a link, and {min(climbing)} is outside {folder}: give the folder '
+            'that holds the photos as images (--images)'
+        )
+    with tempfile.TemporaryDirectory(prefix='.', dir=target.parent) as scratch:
+        (partial := Path(scratch, target.name)).mkdir()
+        for name in names:
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link((folder / name).resolve(), partial / name)
+            except OSError:
+                shutil.copy2(folder / name, partial / name)
+        partial.rename(target)

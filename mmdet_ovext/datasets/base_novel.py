@@ -1,4 +1,4 @@
-"""COCO or LVIS data, split into base classes, which train, and novel ones, which do not."""
+"""Annotated photos, split into base classes, which train, and novel ones, which do not."""
 
 import os.path as osp
 import reprlib
@@ -8,7 +8,13 @@ from typing import Any
 from mmdet.datasets import CocoDataset
 from mmdet.registry import DATASETS
 
-from ..formats import read_annotations, read_pseudo_labels, select_classes, split_classes
+from ..formats import (
+    find_photos,
+    read_annotations,
+    read_pseudo_labels,
+    select_classes,
+    split_classes,
+)
 from ..prompts import category_names
 from .transforms.unknown_boxes import unknown_label
 
@@ -18,7 +24,8 @@ class BaseNovelDataset(CocoDataset):
     """Gives base boxes and names in training, and those of all classes in ``test_mode``.
 
     The annotation file may hold novel boxes: training never sees them, or their names. Each item
-    has the class names, in label order, as ``text``.
+    has the class names, in label order, as ``text``. ``ann_file`` is anything that
+    ``read_annotations`` takes; of its subsets, training uses ``train`` and testing ``val``.
 
     Args:
         novel_classes: Names from the file that are held out.
@@ -47,10 +54,16 @@ class BaseNovelDataset(CocoDataset):
         self.novel_where = novel_where
         self.base_classes = None if base_classes is None else category_names(base_classes)
         self.pseudo_file = pseudo_file
+        kwargs.setdefault('data_prefix', {'img': ''})
         super().__init__(**{**kwargs, 'return_classes': True})
 
     def load_data_list(self) -> list[dict]:
-        dataset = self._split(read_annotations(self.ann_file))
+        folder = self._metainfo['img_folder'] = self.data_prefix['img']
+        dataset = self._split(
+            read_annotations(
+                self.ann_file, subset='val' if self.test_mode else 'train', images=folder
+            )
+        )
         self.cat_ids = [category['id'] for category in dataset['categories']]
         self.cat2label = {cat_id: label for label, cat_id in enumerate(self.cat_ids)}
         boxes = defaultdict(list)
@@ -62,6 +75,8 @@ class BaseNovelDataset(CocoDataset):
             )
             for image in dataset['images']
         }
+        for image_id, photo in find_photos(dataset, folder, self.ann_file).items():
+            items[image_id]['img_path'] = photo
         if self.pseudo_file:
             path = osp.join(self.data_root or '', self.pseudo_file)
             for image_id, box, weight in read_pseudo_labels(path, items, self.ann_file):

@@ -9,12 +9,12 @@ from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
 from mmengine.logging import print_log
 
-from ..formats import ProbeSource, read_probe_set, require_negative_prompt
+from ..formats import ProbeSource, find_photos, read_probe_set, require_negative_prompt
 
 
 @DATASETS.register_module()
 class ProbingDataset(BaseDetDataset):
-    """COCO, LVIS, POPE or VOC annotations as one item per image, with one class per prompt.
+    """Annotations or POPE's questions as one item per image, with one class per prompt.
 
     Besides mmdet's usual fields, an item has ``text`` (the class names to ask for), ``per_class``
     (true), and for each name its ``prompt_cat_ids`` and ``prompt_positive`` entry. Images without
@@ -27,8 +27,8 @@ class ProbingDataset(BaseDetDataset):
         negatives_per_image: Ask a seeded draw of this many absent classes per image, not all.
         seed: Seed of that draw.
         **kwargs: Options of mmdet's ``BaseDetDataset``. The classes are those of the file, unless
-            ``metainfo=dict(classes=...)`` names some of them. For VOC's XML files, ``ann_file`` is
-            an image set such as ``VOC2007/ImageSets/Main/test.txt``.
+            ``metainfo=dict(classes=...)`` names some of them. ``ann_file`` is anything that
+            ``read_annotations`` takes; of a data set with subsets, ``val`` is used.
     """
 
     def __init__(
@@ -71,7 +71,10 @@ class ProbingDataset(BaseDetDataset):
         for note in data.notes:
             print_log(note, logger='current')
         self._metainfo.update(
-            classes=tuple(data.names.values()), ann_file=self.ann_file, prompt_splits=data.splits
+            classes=tuple(data.names.values()),
+            ann_file=self.ann_file,
+            img_folder=source.images,
+            prompt_splits=data.splits,
         )
 
         labels = {category_id: label for label, category_id in enumerate(data.names)}
@@ -87,10 +90,11 @@ class ProbingDataset(BaseDetDataset):
                     }
                 )
 
+        photos = find_photos(data.dataset, source.images, self.ann_file)
         return [
             {
                 'img_id': probe.image_id,
-                'img_path': osp.join(self.data_prefix['img'], image['file_name']),
+                'img_path': photos[probe.image_id],
                 'height': image['height'],
                 'width': image['width'],
                 'instances': instances[probe.image_id],

@@ -11,7 +11,7 @@ import torch
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
-from ..formats import Answer, ImageId, read_ground_truth, split_answers, write_results
+from ..formats import Answer, ImageId, read_annotations, split_answers, write_results
 from .matching import GroundTruth
 
 
@@ -22,7 +22,7 @@ class AnswerMetric(BaseMetric):
     the dataset, so any other count would lose or repeat images.
 
     Args:
-        ann_file: COCO or LVIS annotations or a VOC image set, by default the dataset's. Only the
+        ann_file: Annotations in any format that is read, by default the dataset's. Only the
             images that are processed are scored.
         outfile: Where to write the boxes that were scored, as a COCO results list.
         **kwargs: Options of mmengine's ``BaseMetric``.
@@ -54,7 +54,8 @@ class AnswerMetric(BaseMetric):
     def read_truth(self, ann_file: str) -> None:
         """Read the annotations, which happens before any inference."""
         self.ann_file = ann_file
-        self.annotations = read_ground_truth(ann_file, with_files=False)
+        folder = (self._dataset_meta or {}).get('img_folder')
+        self.annotations = read_annotations(ann_file, images=folder, with_files=False)
         if (
             self.outfile
             and os.path.exists(self.outfile)

@@ -21,7 +21,7 @@ class BackgroundFPMetric(AnswerMetric):
     boxes come from the file, so dumped samples can be scored offline.
 
     Args:
-        ann_file: COCO or LVIS annotations or a VOC image set, by default the dataset's.
+        ann_file: Annotations in any format that is read, by default the dataset's.
         outfile: Where to write all boxes as a COCO results list, for ``ovext score``. Without it,
             only the scores of negative prompts are kept in memory.
         **kwargs: Options of mmengine's ``BaseMetric``.

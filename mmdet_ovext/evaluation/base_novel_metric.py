@@ -27,7 +27,7 @@ class BaseNovelMetric(AnswerMetric):
     classes as ``bbox_APr``, ``bbox_APc`` and ``bbox_APf``.
 
     Args:
-        ann_file: COCO or LVIS annotations, by default the dataset's.
+        ann_file: Annotations in any format that is read, by default the dataset's.
         outfile: Where to write the boxes that were scored, as a COCO results list.
         **kwargs: Options of mmengine's ``BaseMetric``.
     """

@@ -3,18 +3,23 @@
 from .annotations import (
     ImageId,
     Prompt,
+    find_photos,
     is_lvis,
+    only_images,
+    only_subset,
     read_annotations,
+    read_voc,
     restrict_classes,
     select_classes,
+    voc_folder,
+    with_local_names,
 )
-from .probe_set import ProbeSet, ProbeSource, read_ground_truth, read_probe_set
+from .probe_set import ProbeSet, ProbeSource, read_probe_set
 from .probes import Probe, list_probes, require_negative_prompt
 from .pseudo_labels import read_pseudo_labels
 from .records import FilePath, read_json
 from .results import Answer, read_results, split_answers, write_results
 from .splits import split_classes
-from .voc import read_voc, voc_folder
 
 __all__ = [
     'Answer',
@@ -24,10 +29,12 @@ __all__ = [
     'ProbeSet',
     'ProbeSource',
     'Prompt',
+    'find_photos',
     'is_lvis',
     'list_probes',
+    'only_images',
+    'only_subset',
     'read_annotations',
-    'read_ground_truth',
     'read_json',
     'read_probe_set',
     'read_pseudo_labels',
@@ -39,5 +46,6 @@ __all__ = [
     'split_answers',
     'split_classes',
     'voc_folder',
+    'with_local_names',
     'write_results',
 ]

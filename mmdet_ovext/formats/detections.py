@@ -1,10 +1,17 @@
 """Detections saved as a COCO data set with ids of its own, as ``ovext detect`` writes them."""
 
 from collections import defaultdict
-from pathlib import PureWindowsPath
 
 from ..storage import check_version
-from .annotations import ImageId, check_annotations, select_classes
+from .annotations import (
+    ImageId,
+    check_annotations,
+    closest_paths,
+    is_foreign,
+    only_images,
+    path_parts,
+    select_classes,
+)
 from .records import FilePath
 
 FORMAT_VERSION = 1
@@ -36,9 +43,7 @@ def translate_detections(
         for own, category in zip(own_categories, dataset['categories'], strict=True)
     }
     image_ids = _find_images(detections['images'], path, dataset['images'], ann_path)
-    covered = set(image_ids.values())
-    dataset['images'] = [image for image in dataset['images'] if image['id'] in covered]
-    dataset['annotations'] = [box for box in dataset['annotations'] if box['image_id'] in covered]
+    dataset = only_images(dataset, set(image_ids.values()))
     return dataset, [
         dict(box, image_id=image_ids[box['image_id']], category_id=category_ids[box['category_id']])
         for box in detections['annotations']
@@ -62,16 +67,26 @@ def _check_settings(settings: object, num_classes: int, path: FilePath, per_clas
 def _find_images(
     photos: list[dict], path: FilePath, images: list[dict], ann_path: FilePath
 ) -> dict[ImageId, ImageId]:
-    """Map each photo's id to that of the image whose ``file_name`` ends the photo's path."""
-    by_name = defaultdict(list)
+    """Map each photo's id to that of the image whose ``file_name`` ends as the photo's path does.
+
+    The folders of two paths may disagree only if the annotations come from another machine.
+    """
+    by_name: dict[tuple, dict[tuple, list[dict]]] = defaultdict(lambda: defaultdict(list))
     for image in images:
-        by_name[_parts(image.get('file_name', ''))].append(image)
+        parts = path_parts(str(image.get('file_name', '')))
+        by_name[parts[-1:]][parts].append(image)
 
     photo_of: dict[ImageId, dict] = {}
     for photo in photos:
-        parts = _parts(photo['file_name'])
+        parts = path_parts(photo['file_name'])
+        namesakes = by_name[parts[-1:]]
         endings = (parts[start:] for start in range(len(parts)))  # longest first
-        found = next((by_name[ending] for ending in endings if ending in by_name), [])
+        found = next((namesakes[ending] for ending in endings if ending in namesakes), None) or [
+            image
+            for name in closest_paths(parts, namesakes)
+            for image in namesakes[name]
+            if name[-len(parts) :] == parts or is_foreign(image['file_name'])
+        ]
         where = f'{path}: photo {photo["file_name"]}'
         if len(found) != 1:
             raise ValueError(f'{where} matches the file_name of {len(found)} images in {ann_path}')
@@ -84,7 +99,3 @@ def _find_images(
                 f'image {image["id"]!r} of {ann_path}'
             )
     return {photo['id']: image_id for image_id, photo in photo_of.items()}
-
-
-def _parts(file_name: str) -> tuple[str, ...]:
-    return PureWindowsPath(str(file_name)).parts  # splits at either kind of slash

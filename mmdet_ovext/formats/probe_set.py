@@ -1,15 +1,15 @@
-"""A benchmark's prompts with their photos and boxes, from COCO, LVIS, POPE or VOC files."""
+"""A benchmark's prompts with their photos and boxes, from annotations and POPE's questions."""
 
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from .annotations import ImageId, Prompt, read_annotations, select_classes
+from .annotations import ImageId, Prompt, find_photos, read_annotations, select_classes
 from .pope import pope_files, pope_probes, read_pope
 from .probes import Probe, list_probes, require_negative_prompt, thin_probes
 from .records import FilePath
-from .voc import read_voc
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class ProbeSource:
     """Where a benchmark's data is, and which part of it to ask.
 
     Attributes:
-        ann_file: COCO or LVIS annotations, or a VOC image set such as ``ImageSets/Main/val.txt``.
-        images: The folder that file names start from. VOC's is its ``JPEGImages`` by default.
+        ann_file: What ``read_annotations`` takes. Of a data set with subsets, ``val`` is used.
+        images: The folder of the photos, unless the format says where they are.
         pope: POPE's files or their folder. Their questions are then the prompts.
         classes: Ask only for these classes of the file.
         available_only: Leave out the images whose photo is missing.
@@ -46,14 +46,6 @@ class ProbeSource:
     def files(self) -> list[FilePath]:
         """List the files that define the prompts, which no output may replace."""
         return [self.ann_file, *pope_files(self.pope).values()]
-
-    def photo(self, file_name: str) -> Path:
-        """Return the place of a photo."""
-        if self.images is not None:
-            return Path(self.images, file_name)
-        if _is_voc(self.ann_file):
-            return _voc_year(self.ann_file) / 'JPEGImages' / file_name
-        raise ValueError(f'give the folder of the photos of {self.ann_file} as images (--images)')
 
     def to_json(self) -> dict:
         """Return the fields as plain values that hold in any working folder."""
@@ -96,7 +88,17 @@ class ProbeSet:
 
     def photo(self, image_id: ImageId) -> Path:
         """Return the place of an image's photo."""
-        return self.source.photo(self.images[image_id]['file_name'])
+        if isinstance(self._photos, ValueError):
+            raise ValueError(self._photos)
+        return Path(self._photos[image_id])
+
+    @cached_property
+    def _photos(self) -> dict[ImageId, str] | ValueError:
+        """Search once, and only if asked: scoring needs no photo."""
+        try:
+            return find_photos(self.dataset, self.source.images, self.source.ann_file)
+        except ValueError as error:
+            return error
 
     def without(self, image_ids: Collection[ImageId]) -> 'ProbeSet':
         """Leave images out. The rest must still have a negative prompt."""
@@ -105,32 +107,28 @@ class ProbeSet:
         return replace(self, probes=probes)
 
 
-def read_ground_truth(path: FilePath, *, with_files: bool = True) -> dict:
-    """Like :func:`read_annotations`, but ``ImageSets/Main/*.txt`` stands for VOC's XML files."""
-    if not _is_voc(path):
-        return read_annotations(path, with_files=with_files)
-    if not os.path.isfile(path):
-        raise FileNotFoundError(f'{path}: no such file')
-    if Path(os.path.abspath(path)).parent.parts[-2:] != ('ImageSets', 'Main'):
-        raise ValueError(
-            f'{path}: a VOC image set must lie in ImageSets/Main, with Annotations beside ImageSets'
-        )
-    return read_voc(_voc_year(path), Path(path).stem)
-
-
-def read_probe_set(source: ProbeSource, *, with_files: bool = True) -> ProbeSet:
+def read_probe_set(
+    source: ProbeSource, *, with_files: bool = True, keep_parents: bool = False
+) -> ProbeSet:
     """Read a benchmark's files and list its prompts.
 
     Args:
         source: The files and the choices.
         with_files: Whether every image must give its file name and size.
+        keep_parents: As for ``read_annotations``.
 
     Raises:
         FileNotFoundError: A file is missing, or with ``available_only`` every photo is.
         ValueError: A file is malformed, or no prompt is negative.
     """
     path, classes = source.ann_file, source.classes
-    dataset = read_ground_truth(path, with_files=with_files or source.available_only)
+    dataset = read_annotations(
+        path,
+        subset='val',
+        images=source.images,
+        with_files=with_files or source.available_only,
+        keep_parents=keep_parents,
+    )
     chosen = dataset if classes is None else select_classes(dataset, classes, path)
     images = {image['id']: image for image in dataset['images']}
     names = {category['id']: category['name'] for category in chosen['categories']}
@@ -141,7 +139,9 @@ def read_probe_set(source: ProbeSource, *, with_files: bool = True) -> ProbeSet:
         probes, splits = _read_pope_probes(source, chosen, images, notes)
     else:
         probes = list_probes(chosen)
-        missing = _missing(source, {p.image_id: images[p.image_id] for p in probes}, notes)
+        missing = _missing(
+            source, dict(dataset, images=[images[p.image_id] for p in probes]), notes
+        )
         probes = [probe for probe in probes if probe.image_id not in missing]
     probes = thin_probes(
         probes,
@@ -163,8 +163,9 @@ def _read_pope_probes(
     distinct = len({(question.image_id, question.name) for question in every})
     notes.append(f'POPE has {distinct:,} distinct questions ({counts}).')
 
-    photos: dict = {q.image_id: images.get(q.image_id, dict(file_name=q.file_name)) for q in every}
-    missing = _missing(source, photos, notes)
+    photos = {q.image_id: dict(id=q.image_id, file_name=q.file_name) for q in every}
+    asked = [images.get(image_id, photo) for image_id, photo in photos.items()]
+    missing = _missing(source, dict(dataset, images=asked), notes)
     for name, split in questions.items():
         wanted = (q for q in split if source.classes is None or q.name in source.classes)
         questions[name] = [question for question in wanted if question.image_id not in missing]
@@ -174,12 +175,12 @@ def _read_pope_probes(
     return probes, splits
 
 
-def _missing(source: ProbeSource, images: dict[ImageId, dict], notes: list[str]) -> set[ImageId]:
+def _missing(source: ProbeSource, dataset: dict, notes: list[str]) -> set[ImageId]:
     """Return the images that ``available_only`` leaves out, and add a note on them."""
     if not source.available_only:
         return set()
-    photos = {image_id: source.photo(image['file_name']) for image_id, image in images.items()}
-    missing = {image_id: photo for image_id, photo in photos.items() if not photo.exists()}
+    photos = find_photos(dataset, source.images, source.ann_file)
+    missing = {i: Path(photo) for i, photo in photos.items() if not os.path.exists(photo)}
     if missing:
         example = next(iter(missing.values()))
         if len(missing) == len(photos):
@@ -189,11 +190,3 @@ def _missing(source: ProbeSource, images: dict[ImageId, dict], notes: list[str])
             f'such as {example.name}. The figures are not those of the whole set.'
         )
     return set(missing)
-
-
-def _is_voc(path: FilePath) -> bool:
-    return Path(path).suffix == '.txt' and Path(os.path.abspath(path)).parent.name == 'Main'
-
-
-def _voc_year(image_set: FilePath) -> Path:
-    return Path(os.path.abspath(image_set)).parent.parent.parent

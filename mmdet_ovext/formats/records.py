@@ -1,7 +1,6 @@
 """JSON files, and checks of the fields that COCO-style records share."""
 
 import json
-import math
 import os
 import reprlib
 from collections.abc import Callable, Collection
@@ -32,7 +31,7 @@ def parse_json(content: bytes, path: FilePath) -> Any:
     """Do the work of :func:`read_json` on what was read from ``path``."""
     try:
         return json.loads(content)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f'{path}: not valid JSON ({error})') from None
 
 
@@ -61,8 +60,8 @@ def field(record: dict, key: str, is_valid: Callable[[Any], bool], expected: str
 
 
 def is_number(value: Any) -> bool:
-    """Tell whether a JSON value is a finite number; ``true`` is not."""
-    return type(value) is int or (type(value) is float and math.isfinite(value))
+    """Tell whether a JSON value is a number whose square is still finite; ``true`` is not."""
+    return (type(value) is float or type(value) is int) and -1e150 < value < 1e150
 
 
 def is_integer(value: Any) -> bool:

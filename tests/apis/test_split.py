@@ -111,7 +111,7 @@ def test_a_validation_file_may_have_its_own_ids_and_the_only_novel_boxes(split):
         (f'{OWN} --val-file val.json', "not named as novel: ['yak']"),
         (f'{OWN} --val-file val.json --seed 1', '--seed have no meaning'),
         (f'{OWN} --benchmark ov-coco', '--images has no meaning with --benchmark ov-coco'),
-        ('mine.json', 'give --images'),
+        ('mine.json', 'give the folder of the photos of mine.json as images (--images)'),
         ('mine.json --images .', '.jpg: no such photo, though mine.json lists it'),
         ('val.json --images photos --out .', 'val.json: the output val.json could overwrite'),
         (f'{OWN} --out .', 'val.json exists and holds other data'),

@@ -68,6 +68,7 @@ def test_testing_sees_all_classes_in_the_order_of_their_ids(build, tmp_path):
         base_classes=('zebra', 'ant'),
         novel_classes=('bus',),
         ann_file=str(tmp_path / 'boxes.json'),
+        img_folder=f'{tmp_path}/',
     )
     assert [item['data_samples'].gt_instances.labels.tolist() for item in dataset] == [[0, 1], [1]]
 

@@ -24,9 +24,9 @@ def add_data_options(parser: argparse.ArgumentParser, required: bool = True, **s
         '--ann',
         required=required,
         metavar='ANNOTATIONS',
-        help='the true boxes: COCO or LVIS JSON, or a VOC image set, ImageSets/Main/*.txt',
+        help='the true boxes: COCO or LVIS JSON, a VOC image set, data.yaml, or a folder of labels',
     )
-    add('--images', metavar='DIR', help="the folder that the annotations' file names start from")
+    add('--images', metavar='DIR', help='the photos, unless the format says where they are')
     add(
         '--pope',
         nargs='+',

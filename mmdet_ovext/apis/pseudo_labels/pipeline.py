@@ -6,7 +6,13 @@ from pathlib import Path
 
 from mmengine.registry import init_default_scope
 
-from ...formats import FilePath, read_annotations, read_pseudo_labels, split_classes
+from ...formats import (
+    FilePath,
+    read_annotations,
+    read_pseudo_labels,
+    split_classes,
+    with_local_names,
+)
 from ...formats.pseudo_labels import Proposal, UnknownBox, read_proposals
 from ...media.images import read_image
 from ...paths import config_path
@@ -25,7 +31,7 @@ PHOTOS_ON_SHEET = 36
 
 def pseudo_label(
     ann_path: FilePath,
-    images: FilePath,
+    images: FilePath | None,
     out_dir: FilePath,
     *,
     novel_classes: Sequence[str] = (),
@@ -41,8 +47,8 @@ def pseudo_label(
     with more ``rounds`` extends a finished run.
 
     Args:
-        ann_path: COCO or LVIS annotations.
-        images: The folder that their file names are relative to.
+        ann_path: Annotations. Of a data set with subsets, ``train`` is used.
+        images: The folder of the photos, or None if the format says where they are.
         out_dir: Also receives each round's files, a contact sheet and the report.
         novel_classes: Held out, as are categories whose ``split`` is ``'novel'``. Only the report
             sees their boxes.
@@ -61,7 +67,9 @@ def pseudo_label(
     """
     if rounds < 1:
         raise ValueError(f'rounds must be at least 1, got {rounds}')
-    out, dataset = Path(out_dir).absolute(), read_annotations(ann_path)
+    dataset = read_annotations(ann_path, subset='train', images=images)
+    dataset = with_local_names(dataset, images, ann_path)
+    out, images = Path(out_dir).absolute(), Path(dataset['photo_folder'])
     marked = any(category.get('split') == 'novel' for category in dataset['categories'])
     base, novel = split_classes(
         dataset,

@@ -15,7 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='RESULTS.json',
         help='for each model, a COCO results list or the output of detect',
     )
-    add('--ann', required=True, metavar='ANNOTATIONS', help='the ground truth, in COCO format')
+    add(
+        '--ann',
+        required=True,
+        metavar='ANNOTATIONS',
+        help='the true boxes: COCO, LVIS, VOC or YOLO',
+    )
     names: dict[str, Any] = dict(nargs='+', action='extend', metavar='NAME')
     novel = parser.add_mutually_exclusive_group(required=True).add_argument
     novel('--novel-classes', **names, help='held out in training')

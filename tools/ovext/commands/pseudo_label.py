@@ -9,8 +9,8 @@ from ..imports import lasting_imports
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = 'Run the same command again to resume a killed run.'
     add = parser.add_argument
-    add('annotations', metavar='ANNOTATIONS', help='the training set, in COCO or LVIS format')
-    add('--images', required=True, metavar='DIR', help='what its file names are relative to')
+    add('annotations', metavar='ANNOTATIONS', help='the training set: COCO, LVIS, VOC or YOLO')
+    add('--images', metavar='DIR', help='its photos, unless the format says where they are')
     add('--out', required=True, metavar='DIR', help='receives pseudo.json and the work behind it')
     names: dict[str, Any] = dict(nargs='+', action='extend', metavar='NAME')
     add('--novel-classes', **names, help='held out: only the report sees their boxes')

@@ -1,6 +1,7 @@
 """write training and validation files with novel classes held out"""
 
 import argparse
+from collections import Counter
 
 from ..imports import lasting_imports
 
@@ -15,18 +16,18 @@ _OPTIONS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add('source', metavar='SOURCE', help="a COCO-format file, or a benchmark's download folder")
+    add('source', metavar='SOURCE', help="COCO, VOC or YOLO annotations, or a benchmark's folder")
     add('--out', required=True, metavar='DIR', help='gets train.json, train_base.json, val.json')
     add('--benchmark', choices=[name for name in _OPTIONS if name], help='use its files and split')
-    add('--images', metavar='DIR', help='the photos of a file of your own; linked as OUT/images')
+    add('--images', metavar='DIR', help='the photos, unless the format says where they are')
     add(
         '--novel-classes',
         nargs='+',
         action='extend',
         metavar='NAME',
-        help='classes of that file to hold out',
+        help='classes of SOURCE to hold out',
     )
-    add('--val-file', metavar='FILE', help='validate on this, not on a part of SOURCE')
+    add('--val-file', metavar='ANNOTATIONS', help='validate on this, not on a part of SOURCE')
     add(
         '--image-sets',
         nargs='+',
@@ -44,8 +45,6 @@ def run(args: argparse.Namespace) -> int:
         if key not in _OPTIONS[args.benchmark]:
             kind = f'with --benchmark {args.benchmark}' if args.benchmark else 'without --benchmark'
             raise ValueError(f'--{key.replace("_", "-")} has no meaning {kind}')
-    if not args.benchmark and not args.images:
-        raise ValueError('give --images with a file of your own, or --benchmark with a download')
     divides = not args.val_file and (not args.benchmark or len(args.image_sets or ()) == 1)
     if not divides and options.keys() & {'val_fraction', 'seed'}:
         raise ValueError('--val-fraction and --seed have no meaning when there is a validation set')
@@ -59,5 +58,22 @@ def run(args: argparse.Namespace) -> int:
         files = split.split_voc(args.source, args.out, **options)
     else:
         files = split.split_benchmark(args.benchmark, args.source, args.out)
-    print(split.describe_split(files))
+    print(_describe(files))
     return 0
+
+
+def _describe(files: dict[str, dict]) -> str:
+    """Count what each file holds, and name the classes that cannot be learned or scored."""
+    lines = []
+    for name, dataset in files.items():
+        splits = {category['id']: category['split'] for category in dataset['categories']}
+        classes = Counter(splits.values())
+        boxes = Counter(splits[box['category_id']] for box in dataset['annotations'])
+        counts = [f'{boxes[s]} boxes of {classes[s]} {s} classes' for s in sorted(classes)]
+        lines.append(f'{name}: {len(dataset["images"])} images, {", ".join(counts)}')
+    for name, loss in [('train_base.json', 'to learn from'), ('val.json', 'to score')]:
+        boxed = {box['category_id'] for box in files[name]['annotations'] if not box['iscrowd']}
+        if empty := [c['name'] for c in files[name]['categories'] if c['id'] not in boxed]:
+            more = f' and {len(empty) - 8} more' if len(empty) > 8 else ''
+            lines.append(f'{name} has no box {loss} for: {", ".join(empty[:8])}{more}')
+    return '\n'.join(lines)

@@ -1,10 +1,10 @@
-"""COCO and LVIS annotation files."""
+"""The checks of a COCO or LVIS data set, which is the form that every format is read into."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
-from .records import (
+from ..records import (
     FilePath,
     box_field,
     check_records,
@@ -13,46 +13,25 @@ from .records import (
     is_integer,
     is_number,
     is_text,
-    read_json,
     reference_field,
 )
 
 ImageId = int | str
 Prompt = tuple[ImageId, int]  # one class, by its category id, in one image
 
-_LVIS_KEYS = ('neg_category_ids', 'not_exhaustive_category_ids')
+LVIS_KEYS = ('neg_category_ids', 'not_exhaustive_category_ids')
 
 
-def read_annotations(path: FilePath, *, with_files: bool = True) -> dict:
-    """Read a COCO or LVIS annotation file and check every record.
-
-    Args:
-        path: The JSON file.
-        with_files: Whether every image must give ``file_name``, ``width`` and ``height``.
-            Scoring needs none of them.
-
-    Returns:
-        The data set, with ``info``, ``area`` and ``iscrowd`` filled in where they are missing.
-        Annotations are renumbered from 1, since pycocotools takes a match with id 0 for no match.
-        An LVIS image's ``file_name`` is the end of its ``coco_url``, as in ``val2017/x.jpg``.
-
-    Raises:
-        FileNotFoundError: There is no such file.
-        ValueError: A record is malformed, repeats an id or a class name, or refers to an unknown
-            image or category.
-    """
-    return check_annotations(read_json(path), path, with_files=with_files)
-
-
-def check_annotations(dataset: Any, path: FilePath, *, with_files: bool = True) -> dict:
-    """Do the work of :func:`read_annotations`, in place, on the parsed content of ``path``."""
+def check_annotations(
+    dataset: Any, path: FilePath, *, with_files: bool = True, keep_parents: bool = False
+) -> dict:
+    """Check and complete the parsed content of ``path`` in place, as ``read_annotations`` says."""
     for key in ('images', 'categories', 'annotations'):
         if not isinstance(dataset, dict) or key not in dataset:
             raise ValueError(f'{path}: not a COCO annotation file: it has no {key!r} list')
 
     categories = check_records(dataset['categories'], f'{path}: categories', _check_category)
     category_ids = _unique(categories, 'id', f'{path}: categories')
-    _unique(categories, 'name', f'{path}: categories')
 
     images = check_records(dataset['images'], f'{path}: images', _check_image)
     image_ids = _unique(images, 'id', f'{path}: images')
@@ -65,7 +44,12 @@ def check_annotations(dataset: Any, path: FilePath, *, with_files: bool = True) 
     for number, annotation in enumerate(annotations, start=1):
         annotation['id'] = number
 
-    if is_lvis(dataset):
+    federated = is_lvis(dataset)
+    parents = set() if keep_parents or federated else _parents(categories, annotations)
+    _unique([{} if c['id'] in parents else c for c in categories], 'name', f'{path}: categories')
+    dataset['categories'] = [c for c in categories if c['id'] not in parents]
+
+    if federated:
         boxed = {(box['image_id'], box['category_id']) for box in annotations}
         check = partial(_check_lvis_image, category_ids=category_ids, boxed=boxed)
         check_records(images, f'{path}: images', check)
@@ -77,32 +61,19 @@ def check_annotations(dataset: Any, path: FilePath, *, with_files: bool = True) 
 
 def is_lvis(dataset: dict) -> bool:
     """Tell whether images list their absent classes, so that other classes are unknown there."""
-    return any(key in image for image in dataset['images'] for key in _LVIS_KEYS)
+    return any(key in image for image in dataset['images'] for key in LVIS_KEYS)
 
 
-def select_classes(dataset: dict, names: Sequence[str], path: FilePath) -> dict:
-    """Return the data set of ``path`` with only the named categories, in the order of ``names``."""
-    by_name = {category['name']: category for category in dataset['categories']}
-    for name in names:
-        if name not in by_name:
-            raise ValueError(f'{path}: unknown class {name!r}: it is not among the categories')
-    categories = [by_name[name] for name in names]
-    kept = {category['id'] for category in categories}
-    if len(kept) < len(names):
-        raise ValueError(f'{path}: a class is asked for twice in {list(names)}')
-    annotations = [box for box in dataset['annotations'] if box['category_id'] in kept]
-    return {**dataset, 'categories': categories, 'annotations': annotations}
+def _parents(categories: list[dict], annotations: list[dict]) -> set[int]:
+    """Return the ids of the categories that have no box and only group others, as Roboflow's 0.
 
-
-def restrict_classes(dataset: dict, names: Sequence[str], path: FilePath) -> dict:
-    """Like :func:`select_classes`, but valid as a file: LVIS's images forget the others too."""
-    selected = select_classes(dataset, names, path)
-    kept = {category['id'] for category in selected['categories']}
-    images = [
-        image | {key: [c for c in image[key] if c in kept] for key in _LVIS_KEYS if key in image}
-        for image in dataset['images']
-    ]
-    return {**selected, 'images': images}
+    One that is its own ``supercategory``, like COCO's ``person``, is a class.
+    """
+    groups = {c['supercategory'] for c in categories if is_text(c.get('supercategory'))}
+    ids = {
+        c['id'] for c in categories if c['name'] in groups and c.get('supercategory') != c['name']
+    }
+    return ids and ids - {box['category_id'] for box in annotations}
 
 
 def _unique(records: list[dict], key: str, where: str) -> dict:
@@ -136,7 +107,7 @@ def _check_image_file(image: dict) -> dict:
 
 
 def _check_lvis_image(image: dict, category_ids: Collection, boxed: Collection) -> dict:
-    for key in _LVIS_KEYS:
+    for key in LVIS_KEYS:
         listed = field(image, key, lambda v: isinstance(v, list), 'a list of category ids')
         for category_id in listed:
             if not is_integer(category_id) or category_id not in category_ids:

@@ -49,15 +49,15 @@ def test_files_saved_on_windows_read_the_same(devkit):
     ('files', 'message'),
     [
         (dict(xml=XML[:99]), r'000012\.xml: .*line'),
-        (dict(xml=XML.replace('bus', 'tram')), r"000012\.xml: 'tram' is not one of"),
+        (dict(xml=XML.replace('bus', ' ')), r'000012\.xml: an <object> has no <name>'),
         (dict(xml=XML.replace('5.5', '5,5')), r"000012\.xml: <bndbox/ymin> .* '5,5'"),
         (dict(xml=XML.replace('5.5', 'nan')), r'000012\.xml: <bndbox/ymin>'),
         (dict(xml=XML.replace('5.5', '9')), r'000012\.xml: the box of a bus ends before'),
         (dict(xml=XML.replace('<width>50', '<width>0')), r'000012\.xml: <size/width>'),
         (dict(listing=''), r'val\.txt: the list is empty'),
         (dict(listing='000013'), r'000013\.xml: no such file, though .*val\.txt'),
-        (dict(listing='000012 -1'), r"val\.txt: '-1' is not the name"),
-        (dict(listing='000012\n000012'), r'val\.txt.*duplicate id 12'),
+        (dict(listing='000012 -1'), r"val\.txt: '000012 -1' is a line of one class"),
+        (dict(listing='000012\n000012'), r'val\.txt.*000012 is listed twice'),
     ],
 )
 def test_bad_input_names_the_file_and_the_cause(devkit, files, message):

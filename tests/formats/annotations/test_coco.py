@@ -141,3 +141,22 @@ def test_select_classes():
         select_classes(sample(), ['dog'], 'a.json')
     with pytest.raises(ValueError, match='twice'):
         select_classes(sample(), ['cat', 'cat'], 'a.json')
+
+
+@pytest.mark.parametrize('parent', ['pets', 'cat'])
+def test_a_parent_category_is_no_class(parent, read):
+    dataset = sample()
+    classes = [dict(c, supercategory=parent) for c in dataset['categories']]
+    dataset['categories'] = [dict(id=8, name=parent, supercategory='none'), *classes]
+    assert read(dataset)['categories'] == classes
+    assert read(dict(dataset, annotations=[]))['categories'] == classes
+
+
+def test_a_category_with_boxes_or_that_is_its_own_group_is_a_class(read):
+    dataset = sample()
+    dataset['categories'][1]['supercategory'] = 'cat'
+    dataset['categories'] += [
+        dict(id=8, name='person', supercategory='person'),
+        dict(id=9, name='child', supercategory='person'),
+    ]
+    assert [c['name'] for c in read(dataset)['categories']] == ['cat', 'café', 'person', 'child']

@@ -1,0 +1,121 @@
+"""What the formats that are folders of files share: listing, subset names, and image ids."""
+
+import logging
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...media.images import SUFFIXES
+from ..records import FilePath
+from .coco import ImageId, check_annotations
+
+SUBSETS = dict(train='train', val='val', valid='val', validation='val', test='test')
+_NUMBER = re.compile(r'[0-9]+(_[0-9]+)?')  # VOC's 000012 and 2008_000002
+
+
+@dataclass
+class LabelledPhoto:
+    """One photo of a folder. Each box has ``name``, ``bbox`` and any other field of COCO's."""
+
+    path: Path
+    width: int
+    height: int
+    boxes: list[dict]
+    subset: str | None = None
+
+
+def absolute(path: FilePath) -> Path:
+    """Return a path without ``..``. Links stay: labels lie beside the link, not its target."""
+    return Path(os.path.abspath(path))
+
+
+def list_folder(folder: Path) -> list[Path]:
+    """List the files at any depth, in order, without hidden ones and those of zip tools."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    files, visited = [], set()
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if not name.startswith(('.', '__MACOSX'))
+            and os.path.realpath(os.path.join(parent, name)) not in visited
+        ]
+        files += [Path(parent, name) for name in sorted(names) if not name.startswith('.')]
+    return files
+
+
+def is_photo(path: Path) -> bool:
+    """Tell a photo by its suffix."""
+    return path.suffix.lower() in SUFFIXES
+
+
+def swap_folder(path: Path, old: Collection[str], new: str) -> Path:
+    """Replace the last part of ``path`` that is one of the lower-case names ``old``, if any is."""
+    for index in reversed(range(len(path.parts))):
+        if path.parts[index].lower() in old:
+            return Path(*path.parts[:index], new, *path.parts[index + 1 :])
+    return path
+
+
+def subset_of(file: Path, root: Path) -> str | None:
+    """Return the subset that a folder between ``root`` and a file is named after."""
+    names = (part.lower() for part in file.relative_to(root).parts[:-1])
+    return next((SUBSETS[name] for name in names if name in SUBSETS), None)
+
+
+def note_left_out(path: FilePath, what: str, files: Collection[Path]) -> None:
+    """Say that some files are not part of the data set."""
+    if files:
+        message = f'{path}: {what} are left out: {len(files):,}, such as {min(files).name}'
+        logging.getLogger(__name__).warning(message)
+
+
+def assemble(photos: Iterable[LabelledPhoto], categories: Sequence[dict], path: FilePath) -> dict:
+    """Make a checked COCO data set of photos with absolute paths, read from ``path``."""
+    photos = list(photos)
+    if not photos:
+        raise ValueError(f'{path}: it has no labelled photo')
+    folder = Path(os.path.commonpath({photo.path.parent for photo in photos}))
+    files = [photo.path.relative_to(folder) for photo in photos]
+    category_ids = {category['name']: category['id'] for category in categories}
+    images, annotations = [], []
+    subsets: dict[str | None, list[ImageId]] = {}
+    for photo, file, image_id in zip(photos, files, _image_ids(files, path), strict=True):
+        size = dict(width=photo.width, height=photo.height)
+        images.append(dict(id=image_id, file_name=file.as_posix(), **size))
+        subsets.setdefault(photo.subset, []).append(image_id)
+        for box in photo.boxes:
+            fields = {key: value for key, value in box.items() if key != 'name'}
+            annotations.append(
+                dict(fields, image_id=image_id, category_id=category_ids[box['name']])
+            )
+    dataset = dict(images=images, annotations=annotations, categories=list(categories))
+    return check_annotations(dataset, path) | dict(photo_folder=str(folder)) | _division(subsets)
+
+
+def _division(subsets: Mapping[str | None, list[ImageId]]) -> dict:
+    named = {name: ids for name, ids in subsets.items() if name}
+    return dict(subsets=named) if len(named) > 1 else {}
+
+
+def _image_ids(files: list[Path], path: FilePath) -> Sequence[ImageId]:
+    """Name images after their files, so that an id outlives the addition of other photos."""
+    stems = [file.stem for file in files]
+    if all(_NUMBER.fullmatch(stem) and len(stem) < 16 for stem in stems):  # exact as a float
+        numbers = list(map(int, stems))
+        if len(set(numbers)) == len(files):
+            return numbers
+    if len(set(stems)) == len(files):
+        return stems
+    seen = set()
+    for file in files:
+        if file in seen:
+            raise ValueError(f'{path}: the photo {file} is listed or labelled twice')
+        seen.add(file)
+    return [file.as_posix() for file in files]
