@@ -124,7 +124,7 @@ def _run_round(
 ) -> None:
     """Run the stages whose files are missing. The round of the ``seeds`` has no training."""
 
-    def stage(name: str, run: Callable, Iterable, *inputs: object) -> Path:
+    def stage(name: str, run: Callable, *inputs: object) -> Path:
         path = folder / name
         print(f'{folder.name}/{name}: {"kept" if path.exists() else "started"}', flush=True)
         if not path.exists():
