@@ -259,7 +259,7 @@ def test_a_bad_photo_with_no_base_box_fails_before_training(root, epochs, spoil,
 
 def test_boxes_given_as_shares_of_the_photo_are_refused(root):
     edit(root / 'train.json', lambda d: [b.update(bbox=[0, 0, 0.4, 0.3]) for b in d['annotations']])
-    with pytest.raises(ValueError, match=r'train\.json: it has 0 boxes .* a pixel or more'):
+    with pytest.raises(ValueError, match=r'train\.json: its boxes, .* look normalised'):
         label(root, 'new')
 
 

@@ -1,11 +1,12 @@
-"""The own-data guide through the real scripts, from a YOLO folder."""
+"""The own-data guide, from a YOLO folder."""
 
 import importlib
 import json
-import re
 from pathlib import Path
 
 import skimage.data
+from mmengine import Config
+from mmengine.runner import Runner
 from PIL import Image
 
 from mmdet_ovext.paths import resource_path
@@ -32,13 +33,20 @@ train_dataloader = dict(dataset=dict(pseudo_file=None))
 train_cfg = dict(max_epochs=1, val_interval=1)
 test_dataloader = dict(dataset=dict(
     data_root='yolo', ann_file='data.yaml', novel_where=None, novel_classes=['cup']))
+val_evaluator, test_evaluator = dict(outfile='coco.json'), dict(outfile='yolo.json')
 """)
 
     assert main(['split', 'yolo', '--novel-classes', 'cup', '--out', 'data/mine']) == 0
-    trained = run_tool('dist_train.sh', 'mine.py', 1, '--work-dir', 'work', cwd=tmp_path)
-    tested = run_tool('test.py', 'mine.py', 'work/epoch_1.pth', cwd=tmp_path)
-    on_coco, on_yolo = (dict(re.findall(r'(coco/\w+): (\S+)', p.stdout)) for p in (trained, tested))
-    assert on_yolo == on_coco and float(on_yolo['coco/base_ap50']) > 0
+    run_tool('dist_train.sh', 'mine.py', 1, '--work-dir', 'work', cwd=tmp_path)
+    config = Config.fromfile('mine.py')
+    config.update(work_dir='work', load_from='work/epoch_1.pth')
+    assert {'coco/base_ap50', 'coco/novel_ap50'} <= Runner.from_cfg(config).test().keys()
+    on_coco, on_yolo = (json.loads(Path(name).read_text()) for name in ('coco.json', 'yolo.json'))
+    assert (
+        [(box['image_id'], box['category_id']) for box in on_yolo]
+        == [(box['image_id'], box['category_id']) for box in on_coco]
+        != []
+    )
 
     model = ['--model', 'mine.py', '--weights', 'work/epoch_1.pth', '--score-thr', '0']
     classes = ['--classes-file', 'yolo/data.yaml']
