@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument('--seed', type=int, default=0)
     args = parser.parse_args()
 
-    for run in load_runs(args.run, ProbeSource(args.ann) if args.ann else None):
+    for run in load_runs(args.run, ProbeSource(args.ann) if args.ann else None, 'all'):
         print_table(run, args)
 
 

@@ -1,8 +1,12 @@
-"""The README and the docs: their links lead somewhere, and their commands parse."""
+"""The README and the docs: their links lead somewhere, and their commands and imports work."""
 
+import ast
 import importlib
+import inspect
+import pkgutil
 import re
 import shlex
+import textwrap
 from pathlib import Path
 from string import Template
 
@@ -62,6 +66,21 @@ def test_commands_parse(cli, capsys):
         except SystemExit:
             faults.append(f'{page.name}: {shlex.join(arguments)}: {capsys.readouterr().err}')
     assert found and faults == []
+
+
+@each_page
+def test_python_blocks_import_and_call_what_exists(page):
+    names = {}
+    for language, block in FENCE.findall(page.read_text('utf-8')):
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(block)))) if language == 'python' else []
+        imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+        exec(compile(ast.Module(imports, []), page.name, 'exec'), names)
+        for call in (node for node in nodes if isinstance(node, ast.Call)):
+            if function := names.get(getattr(call.func, 'id', None)):
+                keywords = {keyword.arg: None for keyword in call.keywords}
+                inspect.signature(function).bind(*call.args, **keywords)
+    for name in re.findall(r'`(mmdet_ovext(?:\.\w+)+)', prose(page)):
+        pkgutil.resolve_name(name)
 
 
 def test_the_reference_lists_every_command_script_and_variable():

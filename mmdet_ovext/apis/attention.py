@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from ..formats import FilePath
 from ..media.images import ImageSource, read_image
 from ..models.grounding.sink_detector import SinkDetector
 from ..prompts import Classes, class_names
-from ..storage import atomic_write, refuse_overwriting
+from ..storage import atomic_write, check_outputs
 from ..visualization.attention import Maps, draw_attention
 from .inference.inferencer import OVInferencer
 
 MAX_CLASSES = 12  # a row of panels each
 FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG', '.webp': 'WEBP'}
+SOFTWARE = 'ovext attention'  # the EXIF tag that tells our pictures from the user's
 
 
 def attention_picture(
@@ -81,12 +82,13 @@ def save_attention(
     """Write :func:`attention_picture` to ``out``. Other options go to ``OVInferencer``."""
     if (suffix := Path(out).suffix.lower()) not in FORMATS:
         raise ValueError(f'{out}: the name of the picture must end in {", ".join(FORMATS)}')
-    refuse_overwriting([photo], out)
+    check_outputs({Path(out): SOFTWARE.encode()}, [photo])
     names, pixels = _few_names(classes), read_image(photo)  # before the model takes its time
     inferencer = OVInferencer(**model_options)
     picture = attention_picture(inferencer, pixels, names, layer=layer, per_class=per_class)
+    (exif := Image.Exif())[ExifTags.Base.Software] = SOFTWARE
     with atomic_write(out) as file:
-        picture.save(file, FORMATS[suffix], quality=90)
+        picture.save(file, FORMATS[suffix], quality=90, exif=exif)
 
 
 def _few_names(classes: Classes) -> tuple[str, ...]:

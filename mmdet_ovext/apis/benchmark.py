@@ -17,9 +17,17 @@ from ..evaluation.bootstrap import RESAMPLES, bootstrap_ap, check_resamples, int
 from ..evaluation.matching import GroundTruth
 from ..evaluation.tables import csv_table, markdown_tables
 from ..formats import FilePath, ImageId, ProbeSet, ProbeSource
-from ..storage import Journal, atomic_write, refuse_overwriting, write_together
+from ..formats.asked import EVERY_PROMPT
+from ..storage import (
+    JOURNAL_SIGNATURE,
+    Signature,
+    atomic_write,
+    check_outputs,
+    write_together,
+)
 from ..visualization.curves import benchmark_plots
 from .inference.inferencer import OVInferencer
+from .inference.loop import open_journal
 from .inference.probing import (
     answer_probes,
     describe_sinks,
@@ -33,7 +41,8 @@ from .scoring import open_probe_set
 
 Model = FilePath | tuple[FilePath, FilePath | None]  # a name or config, alone or with its weights
 
-OUTPUTS = ('table.md', 'table.csv', 'scatter.png', 'curve.png', SUMMARY)
+PLOTS = ('scatter.png', 'curve.png')
+OUTPUTS = ('table.md', 'table.csv', *PLOTS, SUMMARY)
 
 
 def run_benchmark(
@@ -42,6 +51,7 @@ def run_benchmark(
     out_dir: FilePath,
     *,
     results: Mapping[str, FilePath] | None = None,
+    asked: FilePath | None = None,
     sinks: Sequence[int] = (),
     sink_inits: Sequence[str] = (),
     sink_discards: Sequence[str] = (),
@@ -58,6 +68,7 @@ def run_benchmark(
         source: The data.
         out_dir: Receives ``OUTPUTS`` and ``answers/``.
         results: Further rows by name, each from a file that ``score_results`` reads.
+        asked: For those files, as for ``score_results``.
         sinks: Numbers of sinks. Every combination with the next two is run; an empty one stands for
             each model's own setting.
         sink_inits: Initialisations.
@@ -83,7 +94,7 @@ def run_benchmark(
         inferencer = OVInferencer(model, weights, **model_options)
         variants = sink_variants(inferencer, sinks, sink_inits, sink_discards)
         settings, path = journal_settings(inferencer, variants, data), _journal_path(name)
-        with Journal(folder / path, settings) as journal:
+        with open_journal(folder / path, settings) as journal:
             unusable |= answer_probes(inferencer, variants, data, journal)
         del inferencer  # before the next one loads
         for variant in variants:
@@ -92,7 +103,10 @@ def run_benchmark(
                 dict(name=title, model=name, sinks=variant, journal=path, settings=settings)
             )
     for name, file in results.items():
-        rows.append(dict(name=name, model=name, sinks=None, results=os.path.abspath(file)))
+        row = dict(name=name, model=name, sinks=None, results=os.path.abspath(file))
+        rows.append(
+            dict(row, asked=os.path.abspath(asked) if asked and asked != EVERY_PROMPT else asked)
+        )
 
     summary = dict(
         format_version=FORMAT_VERSION,
@@ -140,7 +154,14 @@ def _check_paths(
     if models:
         photos = (data.photo(probe.image_id) for probe in data.probes)
         inputs += [photo for photo in photos if photo.name in OUTPUTS]
-    refuse_overwriting(inputs, *(folder / name for name in (*OUTPUTS, *map(_journal_path, models))))
+    signatures: dict[str, Signature] = {
+        SUMMARY: rb'\A{"format_version": \d+, "data": {.*}, "prompts": "',
+        'table.md': rb'\n## All prompts\r?\n\r?\n\d+ images, ',
+        'table.csv': rb'\A\xef\xbb\xbfmodel,num_sinks,init,discard,split,',
+        **dict.fromkeys(PLOTS, lambda _: (folder / SUMMARY).exists()),  # they are written after it
+        **dict.fromkeys(map(_journal_path, models), JOURNAL_SIGNATURE),
+    }
+    check_outputs({folder / name: signature for name, signature in signatures.items()}, inputs)
 
 
 def _score_rows(rows: list[dict], folder: Path, data: ProbeSet, resamples: int) -> list[dict]:
@@ -169,9 +190,6 @@ def _score_rows(rows: list[dict], folder: Path, data: ProbeSet, resamples: int) 
 
 
 def _write_outputs(summary: dict, folder: Path) -> None:
-    for name, png in benchmark_plots(summary['rows']).items():
-        with atomic_write(folder / name) as file:
-            file.write(png)
     write_together(
         {
             folder / SUMMARY: [json.dumps(summary), '\n'],
@@ -180,3 +198,6 @@ def _write_outputs(summary: dict, folder: Path) -> None:
             folder / 'table.csv': ['\ufeff', csv_table(summary)],
         }
     )
+    for name, png in benchmark_plots(summary['rows']).items():
+        with atomic_write(folder / name) as file:
+            file.write(png)

@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import logging
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,17 +14,29 @@ import torch
 
 from ..evaluation.alarm_rate import CONFIDENCE, alarm_threshold, alarms_allowed, images_needed
 from ..formats import FilePath
-from ..formats.calibration import FORMAT_VERSION
+from ..formats.calibration import FORMAT_VERSION, SIGNATURE
 from ..formats.detection_files import Box
-from ..media.footage import Footage, distinct_files, progress_bar
-from ..media.video import Frame, clock
-from ..prompts import Classes, class_names
-from ..storage import OUTPUT_MARKER, Journal, PictureFolder, digest, write_together
+from ..formats.thresholds import with_margin
+from ..media.footage import Footage, count_images, list_files
+from ..media.video import Frame
+from ..prompts import Classes
+from ..storage import (
+    JOURNAL_SIGNATURE,
+    OUTPUT_MARKER,
+    Journal,
+    PictureFolder,
+    check_outputs,
+    digest,
+    picture_name,
+    write_together,
+)
 from ..visualization.boxes import draw_detections, to_jpeg
-from .detect.command import check_outputs
-from .detect.run import picture_name, to_boxes, to_instances
-from .detect.summary import say
+from .inference.boxes import to_boxes, to_instances
 from .inference.inferencer import OVInferencer
+from .inference.loop import ImageLoop, Task, open_journal
+from .inference.request import Request, make_request
+
+logger = logging.getLogger(__name__)
 
 FRAME_GAP = 5.0  # seconds
 NUM_SHOWN = 8
@@ -41,8 +55,8 @@ class EmptyImages:
         self.counts = dict(photos=0, frames=0, duplicates=0)
         self.unreadable: list[dict] = []
 
-    def __iter__(self) -> Iterator[tuple[str, Path, Frame]]:
-        """Yield a hash of each new picture's pixels, its file and the frame."""
+    def __iter__(self) -> Iterator[Task]:
+        """Yield each new picture's file and frame, under a hash of its pixels."""
         seen = set()
         for path in self.files:
             for frame in (footage := Footage(path, gap=self.gap)):
@@ -51,13 +65,13 @@ class EmptyImages:
                     continue
                 seen.add(key)
                 self.counts['frames' if frame.place else 'photos'] += 1
-                yield key, path, frame
+                yield Task(key, (path, frame))
             if footage.error:
                 self.unreadable.append(dict(file_name=str(path), error=footage.error))
 
     def report_unreadable(self) -> None:
         for problem in self.unreadable:
-            say(f'not counted: {problem["error"]}', error=True)
+            logger.warning('not counted: %s', problem['error'])
 
 
 class _Suspect(NamedTuple):
@@ -99,22 +113,24 @@ def calibrate(
         ValueError: If an argument is unusable, or there are too few images for the rate.
         OSError: If an input is missing or an output cannot be written.
     """
-    names = class_names(classes)
+    request = make_request(classes, per_class, score_thr=0)
     if not 0 < frame_gap < math.inf:
         raise ValueError(f'the frame gap must be a number of seconds above 0, got {frame_gap}')
-    files, out = distinct_files(inputs), Path(out_file)
+    listing, out = list_files(inputs), Path(out_file)
     journal_file, folder = out.parent / f'{out.name}.journal', out.parent / f'{out.stem}-highest'
     others = [classes if isinstance(classes, os.PathLike) else None, model_options.get('weights')]
-    check_outputs([*files, *others, model], [out, journal_file], folder)
-    _require_enough(EmptyImages(files, frame_gap), alarm_rate)
+    outputs = {out: SIGNATURE, journal_file: JOURNAL_SIGNATURE}
+    check_outputs(outputs, [*listing.files, *others, model], pictures=folder)
+    _require_enough(EmptyImages(listing.files, frame_gap), alarm_rate)
 
     inferencer = OVInferencer(model, **model_options)
-    asked = dict(classes=list(names), per_class=per_class)
-    with Journal(journal_file, dict(inferencer.fingerprint, **asked)) as journal:
-        images = EmptyImages(files, frame_gap)
-        scores, suspects = _score(images, inferencer, names, per_class, journal)
+    request = inferencer.accept(request)
+    asked = dict(classes=list(request.names), per_class=per_class)
+    with open_journal(journal_file, dict(inferencer.fingerprint, **asked)) as journal:
+        images = EmptyImages(listing.files, frame_gap)
+        scores, suspects = _score(images, inferencer, request, journal)
         images.report_unreadable()
-        threshold = alarm_threshold(scores, alarm_rate)
+        threshold = with_margin(alarm_threshold(scores, alarm_rate))
         pictures = PictureFolder(folder / OUTPUT_MARKER, '*.jpg')
         record = dict(
             format_version=FORMAT_VERSION,
@@ -124,17 +140,20 @@ def calibrate(
             **asked,
             model=inferencer.settings['model'],
             weights=inferencer.settings['weights'],
+            model_thr=inferencer.score_thr,
             fingerprint=inferencer.fingerprint,
+            reference=inferencer.reference_answer(request.names, per_class),
             images=dict(images.counts, alarms=sum(score > threshold for score in scores)),
             frame_gap=frame_gap,
             unreadable=images.unreadable,
-            highest=[_show(*entry, names, pictures) for entry in enumerate(suspects, start=1)],
+            passed_over=dict(listing.passed_over),
+            highest=[
+                _show(*entry, request.names, pictures) for entry in enumerate(suspects, start=1)
+            ],
         )
         write_together({out: [json.dumps(record, indent=2), '\n']})
         pictures.remove_stale()
         journal.finish()
-    for line in _report(record, out, folder, inferencer.score_thr):
-        say(line)
     return record
 
 
@@ -153,28 +172,24 @@ def _require_enough(images: EmptyImages, alarm_rate: float) -> None:
 
 
 def _score(
-    images: EmptyImages,
-    inferencer: OVInferencer,
-    names: tuple[str, ...],
-    per_class: bool,
-    journal: Journal,
+    images: EmptyImages, inferencer: OVInferencer, request: Request, journal: Journal
 ) -> tuple[list[float], list[_Suspect]]:
     """Return the highest score in each image, and the images with the highest of all, drawn."""
+
+    def ask(image: tuple[Path, Frame]) -> bytes:
+        found = inferencer.predict(image[1].image, request).pred_instances
+        return json.dumps(next(iter(to_boxes(found[:1])), None)).encode()
+
     scores: list[float] = []
     suspects: list[_Suspect] = []
-    with progress_bar(images.files, gap=images.gap) as bar:
-        for key, path, frame in images:
-            if not (stored := journal.get(key)):
-                sample = inferencer.predict(frame.image, names, per_class=per_class, score_thr=0)
-                best = max(to_boxes(sample.pred_instances), key=lambda box: box.score, default=None)
-                journal.put(key, stored := json.dumps(best).encode())
-            box = Box(*row) if (row := json.loads(stored)) else None
+    with ImageLoop(journal, partial(count_images, images.files, gap=images.gap)) as loop:
+        for (_, (path, frame)), answer in loop.run(images, ask):
+            box = Box(*row) if (row := json.loads(answer)) else None
             scores.append(box.score if box else 0.0)
             if box and (len(suspects) < NUM_SHOWN or box.score > suspects[-1].box.score):
-                jpeg = to_jpeg(draw_detections(frame.image, to_instances([box], names)))
+                jpeg = to_jpeg(draw_detections(frame.image, to_instances([box], request.names)))
                 suspects.append(_Suspect(box, path, frame.place, jpeg))
                 suspects = sorted(suspects, key=lambda suspect: -suspect.box.score)[:NUM_SHOWN]
-            bar.update(sum(images.counts.values()) - bar.n)
     return scores, suspects
 
 
@@ -187,35 +202,3 @@ def _show(rank: int, suspect: _Suspect, names: Sequence[str], pictures: PictureF
         'score': suspect.box.score,
         'picture': f'{pictures.folder.name}/{name}',
     }
-
-
-def _report(record: dict, out: Path, folder: Path, default_thr: float) -> Iterator[str]:
-    counts = record['images']
-    yield (
-        f'Threshold {record["score_thr"]:.4g}: with {CONFIDENCE:.0%} confidence, at most '
-        f'{100 * record["alarm_rate"]:g}% of empty images get any box.'
-    )
-    yield (
-        f'Empty images: {counts["photos"]:,} photos and {counts["frames"]:,} video frames, '
-        f'{counts["alarms"]:,} of them above it. Duplicates left out: {counts["duplicates"]:,}.'
-    )
-    if not counts['alarms'] and record['score_thr']:
-        yield 'The highest-scoring image sets it. With more images it would usually be lower.'
-    if record['score_thr'] < default_thr:
-        yield (
-            f"It is below the model's own {default_thr:g}, so an image that holds a class may get "
-            'many stray boxes. To count or locate objects, detect without the calibration: a '
-            'higher threshold keeps the rate too.'
-        )
-    yield 'This is a rate per image, for images like these: the same scenes, light and weather.'
-    if counts['frames']:
-        yield (
-            f'It takes frames {record["frame_gap"]:g} s apart to be independent. If the scene '
-            'changes more slowly than that, the true rate may be higher: raise --frame-gap.'
-        )
-    if record['highest']:
-        yield f'Highest scores, drawn in {folder}. Remove an image only if it does hold a class:'
-    for entry in record['highest']:
-        time = f' at {clock(entry["seconds"])}' if 'seconds' in entry else ''
-        yield f'  {entry["score"]:.3f} {entry["class"]}: {entry["file_name"]}{time}'
-    yield f'Wrote {out}: pass it to `ovext detect` as --calibration'

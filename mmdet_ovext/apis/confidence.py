@@ -1,6 +1,7 @@
 """Confidence bias: how detectors score base objects, novel objects and background."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ from ..evaluation.confidence import (
     summarise,
 )
 from ..formats import FilePath, read_annotations, read_results, split_classes
-from ..storage import refuse_overwriting, replace_pictures, write_json
+from ..storage import PictureFolder, Signature, check_outputs, is_in_ledger, write_json
 from ..visualization.confidence import confidence_plots
 
 __all__ = ['format_confidence', 'measure_confidence', 'save_confidence']
 
 FORMAT_VERSION = 1
 LEDGER = '.ovext-plots'
+_SIGNATURE = rb'\A{"format_version": \d+, "annotations": "'
 
 
 def measure_confidence(
@@ -28,6 +30,7 @@ def measure_confidence(
     novel_classes: Sequence[str] = (),
     novel_where: Mapping[str, Any] | None = None,
     base_classes: Sequence[str] | None = None,
+    all_images: bool = False,
 ) -> dict:
     """Compare the score distributions of one or more detectors on the same objects.
 
@@ -38,6 +41,7 @@ def measure_confidence(
         novel_classes: The names that were held out in training.
         novel_where: Fields of further novel categories, such as ``dict(frequency='r')``.
         base_classes: By default all the others. Classes in neither list are left out.
+        all_images: The detectors ran on every image, even those for which a list has no box.
 
     Returns:
         The content of ``confidence.json``.
@@ -66,6 +70,12 @@ def measure_confidence(
         if ids.keys().isdisjoint(novel):
             raise ValueError(f'{path}: none of its classes is novel')
         image_ids = {image['id'] for image in covered['images']}
+        silent = image_ids - {image_id for image_id, _ in answers}
+        if silent and covered is dataset and not all_images:  # a list does not say what was asked
+            raise ValueError(
+                f'{path} has no box for {len(silent):,} of the {len(image_ids):,} images. If the '
+                'detector ran on them all, give --all-images; if not, the annotations of its part'
+            )
         first = first or (path, image_ids, ids)
         if (image_ids, ids) != first[1:]:
             raise ValueError(f'{path} and {first[0]} cover different photos or classes')
@@ -87,10 +97,12 @@ def save_confidence(report: dict, out_dir: FilePath) -> list[Path]:
     plots = confidence_plots(report)
     paths = [Path(out_dir, name) for name in (*plots, 'confidence.json')]
     inputs = [report['annotations'], *(model['results'] for model in report['models'].values())]
-    for path in paths:
-        refuse_overwriting(inputs, path)
-    with replace_pictures(Path(out_dir, LEDGER), '*.png') as write_plot:
-        for name, png in plots.items():
-            write_plot(name, png)
-        write_json(paths[-1], report)
+    ledger = Path(out_dir, LEDGER)
+    outputs: dict[Path, Signature] = dict.fromkeys(paths, partial(is_in_ledger, ledger))
+    check_outputs(outputs | {paths[-1]: _SIGNATURE}, inputs)
+    pictures = PictureFolder(ledger, '*.png')
+    for name, png in plots.items():
+        pictures.write(name, png)
+    write_json(paths[-1], report)
+    pictures.remove_stale()
     return paths

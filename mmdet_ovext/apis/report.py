@@ -10,8 +10,8 @@ from ..evaluation import GroundTruth
 from ..evaluation.sweep import sweep_thresholds
 from ..formats import Answer, FilePath, ProbeSet, ProbeSource
 from ..media.images import read_image
-from ..storage import atomic_write, refuse_overwriting
-from ..visualization.report import render_page, thumbnail
+from ..storage import atomic_write, check_outputs
+from ..visualization.report import SIGNATURE, render_page, thumbnail
 from .runs import Run, load_runs
 
 CARDS_PER_RUN = 48
@@ -20,7 +20,10 @@ BOXES_PER_CARD = 10
 
 
 def write_report(
-    runs: FilePath | Sequence[FilePath], out: FilePath, source: ProbeSource | None = None
+    runs: FilePath | Sequence[FilePath],
+    out: FilePath,
+    source: ProbeSource | None = None,
+    asked: FilePath | None = None,
 ) -> list[str]:
     """Write the page. Runs are read one at a time.
 
@@ -28,6 +31,7 @@ def write_report(
         runs: Folders of ``ovext benchmark``, COCO results lists or files of ``ovext detect``.
         out: The HTML file.
         source: The annotations and photos of the files. A benchmark's folder knows its own.
+        asked: For results lists, as for ``score_results``.
 
     Returns:
         A message for each photo of the gallery that could not be read, and is a grey frame.
@@ -46,9 +50,11 @@ def write_report(
             f'{paths[0]}: a benchmark is reported on its own data; --ann and the other data '
             'options are for results files'
         )
-    refuse_overwriting([*paths, *(source.files() if source else ())], out)
+    check_outputs({Path(out): SIGNATURE}, [*paths, *(source.files() if source else ())])
 
-    loaded = [(path, part) for path in paths for part in map(_summarize, load_runs(path, source))]
+    loaded = [
+        (path, part) for path in paths for part in map(_summarize, load_runs(path, source, asked))
+    ]
     uses = Counter(summary['name'] for _, summary in loaded)
     for path, summary in loaded:
         if uses[summary['name']] > 1:  # one model in several benchmarks

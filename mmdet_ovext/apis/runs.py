@@ -1,19 +1,22 @@
 """Any finished run as answers to prompts: a benchmark's folder, or a file of detections."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 from ..formats import (
     Answer,
     FilePath,
+    Probe,
     ProbeSet,
     ProbeSource,
+    Prompt,
     read_json,
     read_probe_set,
     read_results,
 )
+from ..formats.asked import EVERY_PROMPT, read_asked
 from ..storage import Journal, check_version
 from .inference.probing import prompts_digest, stored_answers
 
@@ -30,20 +33,23 @@ class Run:
     data: ProbeSet
 
 
-def load_runs(path: FilePath, source: ProbeSource | None = None) -> Iterator[Run]:
+def load_runs(
+    path: FilePath, source: ProbeSource | None = None, asked: FilePath | None = None
+) -> Iterator[Run]:
     """Yield the runs that a path holds, one at a time.
 
     Args:
         path: The folder of ``ovext benchmark``, which gives one run per row. Or a file that
             :func:`read_run` reads.
         source: The data of such a file. A folder knows its own.
+        asked: For such a file, as for :func:`read_run`.
     """
     if not Path(path).exists():
         raise FileNotFoundError(f'{path}: no such file or folder')
     if not Path(path).is_dir():
         if source is None:
             raise ValueError(f'{path}: a results file needs its annotations (--ann)')
-        yield read_run(path, read_probe_set(source, with_files=False))
+        yield read_run(path, read_probe_set(source, with_files=False), asked)
         return
 
     summary = read_json(file := Path(path, SUMMARY))
@@ -69,7 +75,8 @@ def row_answers(row: dict, folder: Path, data: ProbeSet) -> Iterator[Answer]:
         with Journal(path, row['settings']) as journal:
             yield from stored_answers(journal, row['sinks'], data)
         return
-    answers = {answer.prompt: answer for answer in read_run(row['results'], data).answers}
+    run = read_run(row['results'], data, row.get('asked', EVERY_PROMPT))
+    answers = {answer.prompt: answer for answer in run.answers}
     for image_id, category_id in data.prompts():
         if (image_id, category_id) not in answers:
             raise ValueError(
@@ -79,14 +86,16 @@ def row_answers(row: dict, folder: Path, data: ProbeSet) -> Iterator[Answer]:
         yield answers[image_id, category_id]
 
 
-def read_run(path: FilePath, data: ProbeSet) -> Run:
+def read_run(path: FilePath, data: ProbeSet, asked: FilePath | None = None) -> Run:
     """Read a detector's boxes. Those of (image, class) pairs that are no prompts are left out.
 
     Args:
-        path: A COCO results list, in which a prompt with no record was answered with no box;
-            standard error says if whole images have none. Or the ``detections.json`` of
-            ``ovext detect``, whose photos and classes alone then count.
+        path: A COCO results list. Or the ``detections.json`` of ``ovext detect``, whose photos and
+            classes alone then count.
         data: The prompts.
+        asked: For a list: the file of ``ovext probes`` that the detector answered, whose prompts
+            alone then count, or ``'all'``. It is needed if a prompt has no box, unless
+            ``BackgroundFPMetric`` wrote the list.
     """
     covered, found = read_results(path, data.dataset, data.source.ann_file)
     is_list = covered is data.dataset
@@ -95,13 +104,25 @@ def read_run(path: FilePath, data: ProbeSet) -> Run:
         classes = [name for name in data.names.values() if name in names]
         data = read_probe_set(replace(data.source, classes=classes), with_files=False)
     data = data.without(data.images.keys() - {image['id'] for image in covered['images']})
+    silent = sum(prompt not in found for prompt in data.prompts())
+    if is_list and asked != EVERY_PROMPT and (silent or asked):
+        prompts = read_asked(path, asked, data.dataset)
+        if prompts is None:
+            raise ValueError(
+                f'{path} has no box for {silent:,} of the {len(data.prompts()):,} prompts, and '
+                'does not say whether they were asked. Give the file of `ovext probes` that the '
+                'detector answered as --asked FILE, or --asked all if it answered every prompt'
+            )
+        data = _only(data, prompts)
     answers = [found.get(prompt) or Answer.from_rows(*prompt, []) for prompt in data.prompts()]
-    silent = len(data.probes) - len({answer.image_id for answer in answers if len(answer.scores)})
-    if silent and is_list:  # a list, which does not say what was asked
-        note = (
-            f'{Path(path).name} has no box for {silent:,} of the {len(data.probes):,} images, '
-            'which count as answered. If the detector ran on a part, give the same data options.'
-        )
-        print(note, file=sys.stderr)
-        data = replace(data, notes=[*data.notes, note])
     return Run(str(path), answers, data)
+
+
+def _only(data: ProbeSet, prompts: set[Prompt]) -> ProbeSet:
+    probes = []
+    for probe in data.probes:
+        kept = [(probe.image_id, category_id) in prompts for category_id in probe.category_ids]
+        if any(kept):
+            ids, positive = compress(probe.category_ids, kept), compress(probe.positive, kept)
+            probes.append(Probe(probe.image_id, tuple(ids), tuple(positive)))
+    return replace(data, probes=probes).without(())

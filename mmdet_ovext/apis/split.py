@@ -26,7 +26,7 @@ from ..formats import (
     with_local_names,
 )
 from ..paths import config_path
-from ..storage import refuse_overwriting, write_json
+from ..storage import check_outputs, write_json
 
 __all__ = ['split_annotations', 'split_benchmark', 'split_voc']
 
@@ -206,7 +206,8 @@ def _write(
     if not files['train_base.json']['annotations']:
         raise ValueError(f'{train.path}: no box of a base class is left to train on')
     for name, dataset in files.items():
-        refuse_overwriting([train.path, val.path], path := Path(out, name))
+        path = Path(out, name)
+        check_outputs({path: b''}, [train.path, val.path])
         # It is the user's own, or of a split whose pseudo labels would leak into this one.
         if path.exists() and read_json(path) != dataset:
             raise ValueError(

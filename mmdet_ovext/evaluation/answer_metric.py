@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
 from ..formats import Answer, ImageId, read_annotations, split_answers, write_results
+from ..formats.results import SIGNATURE
+from ..storage import check_outputs
 from .matching import GroundTruth
 
 
@@ -56,17 +59,17 @@ class AnswerMetric(BaseMetric):
         self.ann_file = ann_file
         folder = (self._dataset_meta or {}).get('img_folder')
         self.annotations = read_annotations(ann_file, images=folder, with_files=False)
-        if (
-            self.outfile
-            and os.path.exists(self.outfile)
-            and os.path.samefile(self.outfile, ann_file)
-        ):
-            raise ValueError(f'outfile {self.outfile} would overwrite the annotations')
+        if self.outfile:
+            check_outputs(self.outputs(Path(self.outfile)), [ann_file])
         self.truth = GroundTruth(self.annotations)
         self._sizes = {
             image['id']: (image.get('height'), image.get('width'))
             for image in self.annotations['images']
         }
+
+    def outputs(self, outfile: Path) -> dict[Path, bytes]:
+        """Return the files that :meth:`save` writes, with their signatures."""
+        return {outfile: SIGNATURE}
 
     def sample_answers(self, sample: dict, category_ids: Sequence[int]) -> list[Answer]:
         """Check a sample and split its boxes by label; label i is ``category_ids[i]``."""

@@ -7,6 +7,7 @@ from itertools import compress
 import numpy as np
 
 from ..formats import Answer, Prompt
+from ..formats.thresholds import copyable_threshold
 from .average_precision import Ranking, mean_ap
 from .fpr import count_above, false_positive_rate, threshold_for_fpr, thresholds_for_fpr
 from .matching import GroundTruth
@@ -73,10 +74,19 @@ def lowest_threshold(answers: Sequence[Answer]) -> float:
     return min(0.0, math.nextafter(lowest, -math.inf))
 
 
+def copyable_thresholds(thresholds: Sequence[float], scores: Sequence[np.ndarray]) -> list[float]:
+    """Return short thresholds that keep the same ``scores``, clear of those on either side."""
+    kept = np.concatenate(scores)
+    kept = kept[kept > min(thresholds)]
+    return [copyable_threshold(t, float(kept[kept > t].min(initial=math.inf))) for t in thresholds]
+
+
 def _metrics(answers: Sequence[Answer], truth: GroundTruth) -> dict[str, float]:
     positive = [truth.is_positive(answer) for answer in answers]
     negatives = [answer.scores for answer, flag in zip(answers, positive, strict=True) if not flag]
-    thresholds, counts = _operating_points(negatives, answers)
+    thresholds, counts = _operating_points(
+        negatives, [a.scores for a in compress(answers, positive)], answers
+    )
 
     ranking = Ranking(answers, truth)
     uncut, *tables = ranking.average_precision([-math.inf, *thresholds], np.array(positive))
@@ -99,7 +109,7 @@ def _metrics(answers: Sequence[Answer], truth: GroundTruth) -> dict[str, float]:
 
 
 def _operating_points(
-    negatives: Sequence[np.ndarray], answers: Sequence[Answer]
+    negatives: Sequence[np.ndarray], positives: Sequence[np.ndarray], answers: Sequence[Answer]
 ) -> tuple[list[float], dict[str, float]]:
     """Return the threshold of each of ``POINTS``, and the keys that count false boxes there."""
     best = np.array([found[0] if len(found) else -math.inf for found in negatives])
@@ -109,7 +119,10 @@ def _operating_points(
     scores = np.concatenate([*compress(negatives, matters)])  # no cap: that belongs to AP alone
     floor = lowest_threshold(answers) if bar == -math.inf else bar  # if every box is allowed
     thresholds = [*thresholds_for_fpr(scores, len(negatives), TARGETS, floor=floor), SCORE_FLOOR]
-    counts: dict[str, float] = {}
+    copyable = copyable_thresholds(thresholds[:-1], [scores, *positives])
+    counts = {
+        f'score_thr_{point}': x for point, x in zip(POINTS, [*copyable, SCORE_FLOOR], strict=True)
+    }
     for point, threshold in zip(POINTS, thresholds, strict=True):
         counts[f'thr_{point}'] = threshold
         counts[f'boxes_{point}'] = boxes = count_above(scores, threshold)

@@ -1,12 +1,14 @@
 """The background false-positive benchmark as an mmengine metric."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from mmdet.registry import METRICS
 from mmengine.logging import print_log
 
 from ..formats import Answer, require_negative_prompt
+from ..formats.asked import SIGNATURE, companion_path, write_companion
 from .answer_metric import AnswerMetric
 from .background_fp import background_fp_metrics
 from .formatting import format_scores
@@ -31,7 +33,7 @@ class BackgroundFPMetric(AnswerMetric):
 
     def read_truth(self, ann_file: str) -> None:
         super().read_truth(ann_file)
-        self._category_ids = {category['id'] for category in self.annotations['categories']}
+        self._names = {c['id']: c['name'] for c in self.annotations['categories']}
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         """Keep one record per image."""
@@ -53,6 +55,15 @@ class BackgroundFPMetric(AnswerMetric):
         self.save(answers)
         return metrics
 
+    def outputs(self, outfile: Path) -> dict[Path, bytes]:
+        return {**super().outputs(outfile), companion_path(outfile): SIGNATURE}
+
+    def save(self, answers: Sequence[Answer]) -> None:
+        """Also list the prompts, since those that found nothing leave no record."""
+        super().save(answers)
+        if self.outfile is not None:
+            write_companion(self.outfile, (answer.prompt for answer in answers), self._names)
+
     def _check_fields(self, sample: dict) -> None:
         for key in ('img_id', 'prompt_cat_ids', 'prompt_positive'):
             if key not in sample:
@@ -69,7 +80,7 @@ class BackgroundFPMetric(AnswerMetric):
 
     def _check_prompts(self, sample: dict, answers: list[Answer]) -> None:
         for answer, positive in zip(answers, sample['prompt_positive'], strict=True):
-            if answer.category_id not in self._category_ids:
+            if answer.category_id not in self._names:
                 problem = f'unknown category id {answer.category_id}'
             elif positive != self.truth.is_positive(answer):
                 problem = f'the dataset disagrees on whether category {answer.category_id} is there'

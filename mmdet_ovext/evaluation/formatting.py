@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from terminaltables import AsciiTable
 
+from ..formats.thresholds import format_threshold
 from .average_precision import UNDEFINED
 from .background_fp import POINTS, SCORE_FLOOR, TARGETS
 
@@ -25,9 +26,11 @@ def _format_part(metrics: Mapping[str, float], prefix: str) -> str:
     for title, point in zip(titles, POINTS, strict=True):
         aps = [format_ap(metrics[f'{key}_{point}']) for key in ('AP', *groups)]
         threshold, fpr, boxes, share = (
-            metrics[f'{name}_{point}'] for name in ('thr', 'FPR', 'boxes', 'share')
+            metrics[f'{name}_{point}'] for name in ('score_thr', 'FPR', 'boxes', 'share')
         )
-        rows.append([title, *aps, f'{threshold:.4f}', f'{fpr:.4f}', f'{boxes:.0f}', f'{share:.2%}'])
+        rows.append(
+            [title, *aps, format_threshold(threshold), f'{fpr:.4f}', f'{boxes:.0f}', f'{share:.2%}']
+        )
     table = AsciiTable(rows)
     table.justify_columns = dict.fromkeys(range(1, len(rows[0])), 'right')
     uncut = (f'{key} {format_ap(metrics[key])}' for key in ('AP', 'AP50', 'AP_federated', *groups))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..formats import Answer
 from .average_precision import UNDEFINED, Ranking, mean_ap
-from .background_fp import TARGETS, ap_against_fpr
+from .background_fp import TARGETS, ap_against_fpr, copyable_thresholds
 from .matching import GroundTruth
 
 STEPS = 100  # of the slider, besides the thresholds of the target FPRs
@@ -37,7 +37,9 @@ def sweep_thresholds(
     positives = list(filter(truth.is_positive, answers))
     negatives = [answer for answer in answers if not truth.is_positive(answer)]
     curve = ap_against_fpr(answers, truth)
-    at_target = {target: curve['thr'][curve['target'].index(target)] for target in TARGETS}
+    fitted = [curve['thr'][curve['target'].index(target)] for target in TARGETS]
+    copyable = copyable_thresholds(fitted, [answer.scores for answer in answers])
+    at_target = dict(zip(TARGETS, copyable, strict=True))
     grid = _grid(answers)
     thresholds = np.union1d(grid, list(at_target.values()))  # (S,)
 
@@ -82,7 +84,7 @@ def _grid(answers: Sequence[Answer]) -> np.ndarray:
     """Return hundredths from 0 to 1, or of a wider range for logits or percentages."""
     ends = [score for a in answers if len(a.scores) for score in (a.scores[0], a.scores[-1])]
     low, high = np.floor(min([0.0, *ends])), np.ceil(max([1.0, *ends]))
-    return low + np.arange(STEPS + 1) * (high - low) / STEPS
+    return (low + np.arange(STEPS + 1) * (high - low) / STEPS).round(2)
 
 
 def _by_class(

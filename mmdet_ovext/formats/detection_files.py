@@ -22,8 +22,9 @@ CSV_COLUMNS = (
 )
 
 #: How every file of each kind begins, which tells it from a user's own file of that name.
-COCO_OPENING = '{"info": {"format_version": '
+COCO_SIGNATURE = rb'\A{"info": {"format_version": '
 CSV_OPENING = f'\ufeff{",".join(CSV_COLUMNS)}\r\n'  # without the mark, Excel misreads accents
+CSV_SIGNATURE = rb'\A' + CSV_OPENING.encode()
 
 
 class Box(NamedTuple):

@@ -25,6 +25,7 @@ from .records import (
 )
 
 BOXES_PER_BATCH = 2**14
+SIGNATURE = rb'\A\[\n({"image_id":|\])'  # of :func:`write_results`
 
 _Side = Annotated[float, msgspec.Meta(ge=0)]
 

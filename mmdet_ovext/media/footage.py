@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tqdm import tqdm
-
 from ..storage import OUTPUT_MARKER
 from . import images, video
 from .images import ImageSource, read_image
@@ -90,11 +88,6 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
             yield entry
 
 
-def distinct_files(inputs: str | os.PathLike | Iterable[str | os.PathLike]) -> list[Path]:
-    """Return the files of one input or many, each once however often it is reached."""
-    return list_files(inputs).files
-
-
 def list_sources(sources: ImageSource | Iterable[ImageSource]) -> Iterator[ImageSource]:
     """Yield single images and videos from one source or many, with folders opened."""
     if isinstance(sources, ImageSource) or not isinstance(sources, Iterable):
@@ -142,14 +135,9 @@ def check_stride(stride: int) -> None:
         raise ValueError(f'the frame stride must be a whole number, 1 or more, got {stride!r}')
 
 
-def progress_bar(
-    sources: Iterable[ImageSource], stride: int = 1, gap: float = 0, delay: float = 0
-) -> tqdm:
-    """Start a bar over the frames of the sources, with the time left, if stderr is a terminal."""
-    bar = tqdm(unit='image', leave=False, disable=None, delay=delay)
-    if not bar.disable:
-        bar.total = sum(
-            count_frames(path, stride, gap) if isinstance(path, Path) and is_video(path) else 1
-            for path in sources
-        )
-    return bar
+def count_images(sources: Iterable[ImageSource], stride: int = 1, gap: float = 0) -> int:
+    """Estimate from their headers how many frames the sources give, for a progress bar."""
+    return sum(
+        count_frames(path, stride, gap) if isinstance(path, Path) and is_video(path) else 1
+        for path in sources
+    )

@@ -2,18 +2,20 @@
 
 import contextlib
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from platformdirs import user_cache_path
-from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor
 
 from .atomic import atomic_write
 
 VERSION = 1  # part of the path, so entries of another layout are never read
+_CHECKSUM = 'crc32'  # a key of an entry's metadata
 
 
 class TensorCache:
@@ -34,10 +36,18 @@ class TensorCache:
         self._allowance = 0.0  # bytes to write before the folder is measured again
 
     def get(self, key: str) -> dict[str, Tensor] | None:
+        """Return the entry, or None if it is missing or damaged."""
         try:
-            return load((self.folder / f'{key}.safetensors').read_bytes())
+            path = self.folder / f'{key}.safetensors'
+            with safe_open(path, framework='pt', backend='pread') as file:
+                stated = (file.metadata() or {}).get(_CHECKSUM)
+                tensors = file.get_tensors()
+            content = b'' if stated else path.read_bytes()
         except (OSError, SafetensorError):
             return None
+        if not stated:  # stored without a checksum: only the zeroed blocks of a power cut show
+            return None if content.endswith(bytes(4)) or bytes(512) in content else tensors
+        return tensors if stated == _checksum(tensors) else None
 
     def put(self, entries: dict[str, dict[str, Tensor]]) -> None:
         """Store what fits. A full or read-only disk costs only time."""
@@ -49,7 +59,8 @@ class TensorCache:
             if self._full:
                 return
             for key, tensors in entries.items():
-                content = save({name: x.contiguous() for name, x in tensors.items()})
+                tensors = {name: x.contiguous() for name, x in tensors.items()}
+                content = save(tensors, {_CHECKSUM: _checksum(tensors)})
                 self._allowance -= len(content)
                 with atomic_write(self.folder / f'{key}.safetensors') as file:
                     file.write(content)
@@ -75,3 +86,11 @@ class TensorCache:
 
     def _size(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob('*.safetensors'))
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    crc = 0
+    for name, x in sorted(tensors.items()):
+        crc = zlib.crc32(repr((name, x.dtype, *x.shape)).encode(), crc)
+        crc = zlib.crc32(x.flatten().view(torch.uint8).numpy().data, crc)
+    return f'{crc:08x}'

@@ -4,7 +4,7 @@ import json
 import os
 import reprlib
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from .atomic import WriteError
 from .versions import check_version
 
 FORMAT_VERSION = 1
+JOURNAL_SIGNATURE = b''  # any: a journal refuses other files itself, and says more
 
 
 class Journal:
@@ -24,6 +25,7 @@ class Journal:
     Args:
         path: The file. It and its folder are made if they are missing.
         settings: JSON values: all that the entries depend on, apart from their keys.
+        optional: Keys of ``settings`` that are compared only if the file has them too.
 
     Raises:
         ValueError: If the file holds entries made with other settings, is open in another run,
@@ -31,19 +33,21 @@ class Journal:
         OSError: If the file cannot be written, as on a full disk.
     """
 
-    def __init__(self, path: str | os.PathLike, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, path: str | os.PathLike, settings: Mapping[str, Any], optional: Collection[str] = ()
+    ) -> None:
         self.path = Path(path)
         self._finished = False
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._errors():
             self._db = sqlite3.connect(self.path, timeout=0, isolation_level=None)
             try:
-                self._open(json.loads(json.dumps(settings)))
+                self._open(json.loads(json.dumps(settings)), optional)
             except BaseException:
                 self._db.close()
                 raise
 
-    def _open(self, settings: dict) -> None:
+    def _open(self, settings: dict, optional: Collection[str]) -> None:
         # The exclusive lock keeps other runs out, and lets WAL work on a network file system.
         for pragma in ('locking_mode = EXCLUSIVE', 'journal_mode = WAL', 'synchronous = NORMAL'):
             self._db.execute(f'PRAGMA {pragma}')
@@ -58,10 +62,11 @@ class Journal:
             check_version(self.path, version, FORMAT_VERSION)
         stored = json.loads(self._db.execute('SELECT settings FROM run').fetchone()[0])
         if stored != settings:
-            if len(self):
+            compared = {k: v for k, v in settings.items() if k in stored or k not in optional}
+            if stored != compared and len(self):
                 raise ValueError(
                     f'{self.path} holds a run with other settings: '
-                    f'{describe_changes(stored, settings)}. Repeat that run to continue it, '
+                    f'{describe_changes(stored, compared)}. Repeat that run to continue it, '
                     'choose another output, or delete this file to start again'
                 )
             self._db.execute('UPDATE run SET settings = ?', [json.dumps(settings)])
@@ -86,6 +91,11 @@ class Journal:
         """Store a value, in place of any that the key has."""
         with self._errors():
             self._db.execute('INSERT OR REPLACE INTO entries VALUES (?, ?)', [_blob(key), value])
+
+    def drop(self, key: str) -> None:
+        """Forget the key's value, if it has one."""
+        with self._errors():
+            self._db.execute('DELETE FROM entries WHERE key = ?', [_blob(key)])
 
     def get(self, key: str) -> bytes | None:
         """Return the key's value, or None."""

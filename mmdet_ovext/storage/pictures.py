@@ -1,7 +1,7 @@
 """Folders of drawn pictures, in which a run removes those of earlier runs and nothing else."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -62,12 +62,14 @@ class PictureFolder:
         write_together({self.ledger: (f'{stamp}\n' for stamp in self.stamps.values())})
 
 
-@contextmanager
-def replace_pictures(ledger: Path, pattern: str) -> Iterator[Callable[[str, bytes], None]]:
-    """Write files by name in a :class:`PictureFolder`, and at the end remove the stale ones."""
-    pictures = PictureFolder(ledger, pattern)
-    yield pictures.write
-    pictures.remove_stale()
+def picture_name(number: int, path: Path, suffix: str) -> str:
+    """The number keeps equal names apart; the cut keeps the name within any file system's limit."""
+    return f'{number:05d}_{path.stem[:50]}{suffix}'
+
+
+def is_in_ledger(ledger: Path, path: Path) -> bool:
+    """Tell whether a file is as the :class:`PictureFolder` of this ledger wrote it."""
+    return ledger.is_file() and _stamp(path.name, path) in ledger.read_text().split()
 
 
 def _stamp(name: str, path: Path) -> str:

@@ -1,5 +1,7 @@
 """A detector whose answers can be worked out by hand, a shrunken real one, and their inputs."""
 
+import importlib
+import os
 from string import ascii_lowercase as LETTERS
 
 import pytest
@@ -12,7 +14,7 @@ from mmengine.registry import DefaultScope
 from mmengine.structures import InstanceData
 from safetensors.torch import save_file
 
-from mmdet_ovext.paths import config_path
+from mmdet_ovext.paths import config_path, resource_path
 
 COLORS = ('red', 'green', 'blue')
 
@@ -116,3 +118,12 @@ def grounding_config(tmp_path_factory):
         parameter.data = torch.randn_like(parameter) * 0.1 + (parameter == 1)
     save_file({key: value.clone() for key, value in model.state_dict().items()}, config.load_from)
     return folder / 'tiny.py'
+
+
+@pytest.fixture
+def ovext(monkeypatch, tmp_path):
+    """Run the command in this process and in ``tmp_path``, and return its exit status."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(resource_path('tools'))
+    main = importlib.import_module('ovext.cli').main
+    return lambda *args: main([os.fspath(arg) for arg in args])

@@ -100,9 +100,16 @@ def test_the_class_mean_counts_a_rare_class_like_a_frequent_one(measure):
 
 
 def test_a_model_with_no_box_misses_everything(measure):
-    model = measure([])['models']['mine']
+    model = measure([], all_images=True)['models']['mine']
     assert model['base'] == model['novel'] == group(0, 0, [], missed=2, class_mean=0)
     assert model['background'] == group(None, None, [])
+
+
+def test_a_list_for_a_part_of_the_images_is_refused(measure):
+    with pytest.raises(
+        ValueError, match='mine.json has no box for 2 of the 3 images.*--all-images'
+    ):
+        measure(results([(1, DOG, LEFT, 0.5)]))
 
 
 def test_object_scores_are_those_of_pycocotools_matches(measure):
@@ -147,7 +154,9 @@ def test_lvis_background_is_only_where_the_class_was_checked(measure):
 
 
 def test_classes_in_neither_list_are_left_out_but_are_no_background(measure):
-    model = measure(results([(1, DOG, LEFT, 0.5)]), base_classes=['dog'])['models']['mine']
+    model = measure(results([(1, DOG, LEFT, 0.5)]), base_classes=['dog'], all_images=True)[
+        'models'
+    ]['mine']
     assert list(model['classes']) == ['dog', 'bus']
     assert model['background']['count'] == 0 and model['gap']['mean'] is None
 

@@ -27,11 +27,12 @@ def file_names(dataset):
     return [image['file_name'] for image in dataset['images']]
 
 
-def test_the_data_set_pictures_and_printout(color_model, patches, capsys):
+def test_the_data_set_pictures_and_printout(ovext, color_model, patches, capsys):
     save(patches, 'in/a/x.png')
     save(Image.new('RGB', (300, 400)), 'in/b/x.png')
     config = color_model()
-    detect_photos(['in', 'in/b/x.png'], ['blue', 'red'], 'out', model=config)
+    options = ['--classes', 'blue', 'red', '--out', 'out', '--model', config]
+    assert ovext('detect', 'in', 'in/b/x.png', *options) == 0
 
     dataset = json.loads(Path('out/detections.json').read_bytes())
     weights = str(config.with_suffix('.safetensors'))
@@ -60,7 +61,7 @@ def test_the_data_set_pictures_and_printout(color_model, patches, capsys):
     assert COCO('out/detections.json').getImgIds(catIds=[2]) == [1]
 
 
-def test_an_unreadable_file_costs_only_itself(color_model, patches, capsys):
+def test_an_unreadable_file_costs_only_itself(color_model, patches, caplog):
     save(patches, 'in/a.png', 'in/d.png')
     Path('in/b.jpg').write_text('not a photo')
     Path('in/c.jpg').symlink_to('gone.jpg')
@@ -68,7 +69,16 @@ def test_an_unreadable_file_costs_only_itself(color_model, patches, capsys):
     assert file_names(dataset) == ['in/a.png', 'in/d.png']
     assert [(box['id'], box['image_id']) for box in dataset['annotations']] == [(1, 1), (2, 4)]
     assert [file['file_name'] for file in dataset['info']['unreadable']] == ['in/b.jpg', 'in/c.jpg']
-    assert 'skipped in/b.jpg: not a photo' in capsys.readouterr().err
+    assert 'skipped in/b.jpg: not a photo' in caplog.text
+
+
+def test_other_files_in_a_folder_are_counted(ovext, color_model, patches, capsys):
+    save(patches, 'in/a.png')
+    for name in ('a.xmp', 'b.XMP', 'README', '.hidden'):
+        Path('in', name).touch()
+    assert ovext('detect', 'in', '--classes', 'red', '--out', 'out', '--model', color_model()) == 0
+    line = 'Other files, passed over: 3 (2 .xmp, 1 without extension).'
+    assert line in capsys.readouterr().out and line in Path('out/summary.txt').read_text()
 
 
 def test_awkward_names_stay_inside_the_output_folder(color_model, patches):
@@ -143,7 +153,7 @@ def test_the_table_keeps_names_as_text(color_model, patches):
 
 
 @pytest.mark.skipif(sys.platform != 'linux', reason='other systems refuse such names')
-def test_a_name_that_is_not_text_breaks_no_output(color_model, patches, film, capsys):
+def test_a_name_that_is_not_text_breaks_no_output(color_model, patches, film):
     name = os.fsdecode(b'in/caf\xe9\n')
     save(patches, f'{name}.png')
     film('a.mp4', [patches]).rename(f'{name}.mp4')
@@ -151,7 +161,7 @@ def test_a_name_that_is_not_text_breaks_no_output(color_model, patches, film, ca
     assert file_names(dataset) == [f'{name}.png']
     assert 'must be valid UTF-8' in dataset['info']['unreadable'][0]['error']
     line = r'in/caf\udce9\n.png: red 0.90'
-    assert line in capsys.readouterr().out and line in Path('out/summary.txt').read_text()
+    assert line in Path('out/summary.txt').read_text()
 
 
 def test_a_video_beside_a_photo(color_model, patches, film):
@@ -192,14 +202,14 @@ def test_a_video_beside_a_photo(color_model, patches, film):
     assert os.listdir('out/drawn') == ['.ovext-output']
 
 
-def test_a_damaged_video_gives_what_it_has_and_says_so(color_model, patches, film, capsys):
+def test_a_damaged_video_gives_what_it_has_and_says_so(color_model, patches, film, caplog):
     for path in (film('in/a.avi', [patches] * 20), film('in/b.mp4', [patches] * 20)):
         path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
     dataset = detect_photos('in', 'red', 'out', model=color_model(), frame_stride=4)
     assert set(file_names(dataset)) == {'in/a.avi'} and 2 <= len(dataset['images']) <= 3
     [cut], [unreadable] = dataset['info']['damaged'], dataset['info']['unreadable']
     assert (cut['file_name'], unreadable['file_name']) == ('in/a.avi', 'in/b.mp4')
-    assert cut['error'].endswith('of 0:00:02.0') and cut['error'] in capsys.readouterr().err
+    assert cut['error'].endswith('of 0:00:02.0') and cut['error'] in caplog.text
     assert sorted(os.listdir('out/drawn')) == ['.ovext-output', '00001_a.mp4']
 
 

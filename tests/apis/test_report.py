@@ -66,7 +66,7 @@ def browser():
 def page(browser, source, tmp_path):
     """Two runs, of which the second has no false box. The page may load nothing but itself."""
     runs = [results(tmp_path / 'noisy.json', BOXES), results(tmp_path / 'clean.json', BOXES[:3])]
-    assert write_report(runs, tmp_path / 'out/report.html', source) == []
+    assert write_report(runs, tmp_path / 'out/report.html', source, 'all') == []
     page, events = browser.new_page(offline=True), []
     page.on('pageerror', lambda error: events.append(error.message))
     page.on('console', lambda message: events.append(message.text))  # such as a refused resource
@@ -88,7 +88,7 @@ def figures(page):
 
 def test_the_page_opens_at_an_fpr_of_five_percent(page):
     # One of two cats is 51 of 101 recall points; the other class has none left.
-    assert figures(page) == ['0.605', '0.252', '0.252', '33.3%', '0.0476', '1', '4.8%']
+    assert figures(page) == ['0.608', '0.252', '0.252', '33.3%', '0.0476', '1', '4.8%']
     assert texts(page, '#runs button') == ['0.252', '0.252', '0.500', '1.000', *['1.000'] * 4]
     assert texts(page, '#runs tbody tr:first-child td')[5:] == ['1.000', '1.000', '12', '3', '21']
     assert texts(page, '#most-false td') == [MARKUP, '1', '0.0909', '0.000', '1']
@@ -128,7 +128,7 @@ def test_the_slider_moves_figures_charts_and_gallery(page):
 
 def test_a_run_and_a_target_can_be_chosen(page):
     page.locator('#runs button').nth(2).click()
-    assert figures(page)[:2] == ['0.405', '0.500']
+    assert figures(page)[:2] == ['0.407', '0.500']
     assert texts(page, '.box title') == ['0.805', '0.605']
     page.select_option('#run', index=1)  # keeps the target
     assert figures(page) == ['0', '1.000', '1.000', '100.0%', '0.0000', '0', '0.0%']
@@ -152,7 +152,7 @@ def test_the_figures_are_those_of_score(source, tmp_path, low, high):
     assert run['AP'] == pytest.approx(scores['AP'], abs=1e-6) and run['AP'] > 0
     for target in run['targets']:
         stop = run['stops'][target['stop']]
-        expected = [scores[f'{key}_fpr{target["FPR"]}'] for key in ('thr', 'AP', 'FPR')]
+        expected = [scores[f'{key}_fpr{target["FPR"]}'] for key in ('score_thr', 'AP', 'FPR')]
         assert [stop['threshold'], stop['AP'], stop['FPR']] == pytest.approx(expected, abs=1e-6)
     assert [run['stops'][end]['threshold'] for end in (0, -1)] == [low, high]
     assert [sum(run['histogram'][side]) for side in ('positive', 'negative')] == [3, 21]
@@ -176,7 +176,7 @@ def test_the_size_is_bounded_with_many_classes_and_runs(tmp_path):
 
 
 def test_a_run_without_boxes_has_a_report(source, tmp_path):
-    write_report(results(tmp_path / 'run.json', []), tmp_path / 'report.html', source)
+    write_report(results(tmp_path / 'run.json', []), tmp_path / 'report.html', source, 'all')
     [run] = embedded(tmp_path / 'report.html')['runs']
     assert (run['AP'], run['gallery'], run['stops'][0]['most_false']) == (0, [], [])
 
@@ -188,7 +188,11 @@ def test_the_command_reads_benchmarks_and_names_an_unreadable_photo(
     monkeypatch.syspath_prepend(resource_path('tools'))
     for folder, boxes in dict(a=BOXES, b=BOXES[:3]).items():
         run_benchmark(
-            [], source, folder, results=dict(m=results(tmp_path / f'{folder}.json', boxes))
+            [],
+            source,
+            folder,
+            results=dict(m=results(tmp_path / f'{folder}.json', boxes)),
+            asked='all',
         )
     (tmp_path / '<i>4.png').write_text('not a photo')
     assert importlib.import_module('ovext.cli').main(['report', 'a', 'b']) == 1

@@ -40,7 +40,7 @@ def score(tmp_path):
     def score(results, dataset=None):
         (tmp_path / 'results.json').write_text(json.dumps(results), encoding='utf-8-sig')
         (tmp_path / 'ann.json').write_text(json.dumps(dataset or annotations()))
-        return score_results(tmp_path / 'results.json', tmp_path / 'ann.json')
+        return score_results(tmp_path / 'results.json', tmp_path / 'ann.json', asked='all')
 
     return score
 

@@ -54,6 +54,8 @@ def reference(dataset, results, precision_of):
         false = [(r['image_id'], r['category_id']) for r in negative if r['score'] > threshold]
         score([r for r in positive if r['score'] > threshold], f'_{point}')
         expected[f'thr_{point}'] = threshold
+        kept = [r['score'] for r in positive + negative if r['score'] > threshold]
+        expected[f'score_thr_{point}'] = threshold, min(kept, default=np.inf)  # any in between
         expected[f'FPR_{point}'] = len(false) / len(absent)
         expected[f'share_{point}'] = len(set(false)) / len(absent)
         expected[f'boxes_{point}'] = len(false)
@@ -62,6 +64,9 @@ def reference(dataset, results, precision_of):
 
 def assert_agrees(metrics, expected):
     assert set(metrics) == {*expected, 'images'}
+    for key in [key for key in expected if key.startswith('score_thr')]:
+        low, high = expected.pop(key)
+        assert low <= metrics[key] < high
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=1e-9)
 
 
@@ -83,7 +88,7 @@ def test_equals_pycocotools_with_ties_and_crowds(seed, kit, save):
     rng = np.random.default_rng(seed)
     dataset = kit.random_dataset(rng)
     results = kit.random_results(rng, dataset, levels=(4, 16, 1000)[seed % 3])
-    metrics = score_results(save('results.json', results), save('ann.json', dataset))
+    metrics = score_results(save('results.json', results), save('ann.json', dataset), asked='all')
     assert metrics['AP'] > metrics['AP_federated'] > 0
     assert_agrees(metrics, reference(dataset, results, lambda r: kit.coco_precision(dataset, r)))
 
@@ -94,7 +99,7 @@ def test_equals_lvis_with_federated_labels(seed, kit, save):
     dataset = kit.random_dataset(rng, lvis=True)
     results = kit.random_results(rng, dataset)
     path = save('ann.json', dataset)
-    metrics = score_results(save('results.json', results), path)
+    metrics = score_results(save('results.json', results), path, asked='all')
     assert_agrees(metrics, reference(dataset, results, lambda r: kit.lvis_precision(path, r)))
 
 
@@ -102,7 +107,7 @@ def test_equals_lvis_on_real_annotations(shared, kit, save):
     path = shared / 'lvis/lvis_val_100.json'
     dataset = json.loads(path.read_text())
     results = kit.random_results(np.random.default_rng(0), dataset, levels=200)
-    metrics = score_results(save('results.json', results), path)
+    metrics = score_results(save('results.json', results), path, asked='all')
     assert metrics['negative_prompts'] == 942
     assert len({metrics[key] for key in ('APr', 'APc', 'APf')} - {-1}) == 3
     assert metrics['AP'] > metrics['AP_fpr0.25'] > metrics['AP_fpr0.01'] > 0
@@ -112,7 +117,7 @@ def test_equals_lvis_on_real_annotations(shared, kit, save):
 def test_cocoapi_example_gives_its_published_ap(shared, kit):
     ann_path = shared / 'coco_scoring/instances_val2014_100.json'
     results_path = shared / 'coco_scoring/instances_val2014_fakebbox100_results.json'
-    metrics = score_results(results_path, ann_path)
+    metrics = score_results(results_path, ann_path, asked='all')
     assert (round(metrics['AP_federated'], 3), round(metrics['AP'], 3)) == (0.505, 0.562)
     dataset, results = json.loads(ann_path.read_text()), json.loads(results_path.read_text())
     assert_agrees(metrics, reference(dataset, results, lambda r: kit.coco_precision(dataset, r)))
@@ -122,7 +127,9 @@ def test_by_hand(save):
     """Ten negative prompts; the cat is found at 0.6, behind one stray box."""
     results = [record(1, MISS, 0.8), record(1, HIT, 0.6)]
     results += [record(2, HIT, 0.9), record(2, HIT, 0.7), record(3, HIT, 0.5)]
-    metrics = score_results(save('results.json', results), save('ann.json', one_cat(11)))
+    metrics = score_results(
+        save('results.json', results), save('ann.json', one_cat(11)), asked='all'
+    )
     expected = {
         'AP': 1 / 2,
         'AP_federated': 1 / 4,
@@ -135,9 +142,12 @@ def test_by_hand(save):
         'FPR_score0.25': 0.3,
         'images': 11,
     }
+    for key in [key for key in expected if key.startswith('score_thr')]:
+        low, high = expected.pop(key)
+        assert low <= metrics[key] < high
     assert {key: metrics[key] for key in expected} == pytest.approx(expected)
     rows = [line.replace(' ', '') for line in format_scores(metrics).splitlines()]
-    assert '|FPR<=0.25|0.500|0.5000|0.2000|2|10.00%|' in rows
+    assert '|FPR<=0.25|0.500|0.502|0.2000|2|10.00%|' in rows
 
 
 @pytest.mark.parametrize(('lvis', 'cap'), [(False, 100), (True, 300)])
@@ -151,7 +161,7 @@ def test_cap_per_prompt_limits_ap_but_not_fpr(lvis, cap, save):
 
     def score(strays):
         results = [record(1, HIT, 0.5), *[record(1, MISS, 0.6)] * strays, *false]
-        return score_results(save('results.json', results), path)
+        return score_results(save('results.json', results), path, asked='all')
 
     last_in = score(cap - 1)
     assert last_in['AP'] == pytest.approx(1 / cap)
@@ -162,16 +172,19 @@ def test_cap_per_prompt_limits_ap_but_not_fpr(lvis, cap, save):
 
 @pytest.mark.parametrize('score', [0.0, -3.5])
 def test_a_target_with_room_to_spare_keeps_every_box(score, save):
-    metrics = score_results(save('r.json', [record(1, HIT, score)]), save('a.json', one_cat()))
+    metrics = score_results(
+        save('r.json', [record(1, HIT, score)]), save('a.json', one_cat()), asked='all'
+    )
     assert metrics['AP_fpr0.01'] == metrics['AP'] == pytest.approx(1)
     assert score - 1e-9 < metrics['thr_fpr0.01'] < score
 
 
 def test_no_detections_score_zero(save):
-    metrics = score_results(save('results.json', []), save('ann.json', one_cat()))
+    metrics = score_results(save('results.json', []), save('ann.json', one_cat()), asked='all')
     nonzero = {key: value for key, value in metrics.items() if value}
     assert nonzero == {
         'thr_score0.25': 0.25,
+        'score_thr_score0.25': 0.25,
         'images': 2,
         'positive_prompts': 1,
         'negative_prompts': 1,
@@ -180,14 +193,18 @@ def test_no_detections_score_zero(save):
 
 def test_only_empty_images_give_thresholds_and_no_ap(save):
     dataset = {**one_cat(), 'annotations': []}
-    metrics = score_results(save('r.json', [record(1, HIT, 0.4)]), save('a.json', dataset))
+    metrics = score_results(
+        save('r.json', [record(1, HIT, 0.4)]), save('a.json', dataset), asked='all'
+    )
     assert (metrics['AP'], metrics['AP_fpr0.1'], metrics['thr_fpr0.1']) == (-1, -1, 0.4)
     assert 'AP n/a' in format_scores(metrics)
 
 
 def test_curve_by_hand(save):
     results = [record(1, HIT, 0.6), record(2, HIT, 0.9), record(2, HIT, 0.7), record(3, HIT, 0.5)]
-    [run] = load_runs(save('results.json', results), ProbeSource(save('ann.json', one_cat(11))))
+    [run] = load_runs(
+        save('results.json', results), ProbeSource(save('ann.json', one_cat(11))), asked='all'
+    )
     curve = ap_against_fpr(run.answers, GroundTruth(run.data.dataset), [0, 0.1, 0.25, 2])
     assert curve == dict(
         target=[0, 0.1, 0.25, 2], thr=[0.9, 0.7, 0.5, 0], FPR=[0, 0.1, 0.2, 0.3], AP=[0, 0, 1, 1]

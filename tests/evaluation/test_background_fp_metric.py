@@ -1,5 +1,6 @@
 import json
 import pickle
+from functools import partial
 from pathlib import Path
 
 import mmdet
@@ -52,7 +53,7 @@ def prefixed(metrics):
 @pytest.mark.parametrize('options', [{}, dict(negatives_per_image=2, seed=3)])
 def test_equals_scoring_the_same_boxes_from_a_file(options, problem, answer, save):
     _, results, path = problem
-    expected = score_results(save('results.json', results), path, **options)
+    expected = score_results(save('results.json', results), path, asked='all', **options)
     assert evaluate(answer(**options), path) == prefixed(expected)
 
 
@@ -66,7 +67,7 @@ def test_subset_is_scored_as_a_data_set_of_its_own(problem, answer, save):
     dataset, results, path = problem
     kept = {image['id'] for image in dataset['images'][:9]}
     annotations = [box for box in dataset['annotations'] if box['image_id'] in kept]
-    expected = score_results(
+    expected = partial(score_results, asked='all')(
         save('results.json', [r for r in results if r['image_id'] in kept]),
         save('part.json', dict(dataset, images=dataset['images'][:9], annotations=annotations)),
     )
@@ -84,7 +85,7 @@ def test_outfile_reads_back_to_the_same_numbers(problem, answer, tmp_path):
 
 
 def test_outfile_never_replaces_the_annotations(problem):
-    with pytest.raises(ValueError, match='would overwrite the annotations'):
+    with pytest.raises(ValueError, match='could overwrite this input'):
         evaluate([], problem[2], outfile=problem[2])
 
 

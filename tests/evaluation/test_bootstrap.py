@@ -17,7 +17,9 @@ def test_resample_equals_copying_the_images(seed, kit, save):
     rng = np.random.default_rng(seed)
     dataset = kit.random_dataset(rng, lvis=seed % 2)
     results = kit.random_results(rng, dataset, levels=2**40)
-    [run] = load_runs(save('results.json', results), ProbeSource(save('ann.json', dataset)))
+    [run] = load_runs(
+        save('results.json', results), ProbeSource(save('ann.json', dataset)), asked='all'
+    )
     image_ids = sorted({answer.image_id for answer in run.answers})
 
     for index, figures in enumerate(bootstrap_ap(run.answers, GroundTruth(dataset), 5)):

@@ -1,10 +1,8 @@
-import io
-import sys
 from pathlib import Path
 
 import pytest
 
-from mmdet_ovext.media.footage import OUTPUT_MARKER, Footage, find_files, list_files, progress_bar
+from mmdet_ovext.media.footage import OUTPUT_MARKER, Footage, count_images, find_files, list_files
 
 
 def test_folders_are_searched_in_order_without_hidden_files_or_our_own_output(tmp_path):
@@ -49,14 +47,6 @@ def test_a_locked_subfolder_is_named_and_costs_only_itself(tmp_path, monkeypatch
     assert list(footage) == [] and footage.error.startswith(str(tmp_path / 'lost+found'))
 
 
-def test_a_terminal_gets_a_bar_that_knows_the_number_of_frames(film, patches, monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
+def test_images_are_counted_from_headers(film, patches):
     sources = [film('a.mp4', [patches] * 10), Path('photo.jpg'), patches]
-    monkeypatch.setattr(sys, 'stderr', Terminal())
-    with progress_bar(sources, stride=3) as bar:
-        assert bar.total == 4 + 2
-        line = bar.format_meter(**dict(bar.format_dict, n=2, elapsed=10, rate=None))
-    assert '2/6 [00:10<00:20' in line
+    assert count_images(sources, stride=3) == 4 + 2

@@ -1,11 +1,12 @@
 import errno
+import os
 
 import pytest
 
 from mmdet_ovext.storage import (
+    PictureFolder,
     atomic_write,
-    refuse_overwriting,
-    replace_pictures,
+    check_outputs,
     write_json,
     write_together,
 )
@@ -23,19 +24,34 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(tmp_path):
 
 def test_an_input_is_recognised_through_links_and_folders(tmp_path):
     (tmp_path / 'link.json').symlink_to(tmp_path / 'in.json')
-    refuse_overwriting([tmp_path / 'in.json'], tmp_path / 'in')
+    check_outputs({tmp_path / 'in': b''}, [tmp_path / 'in.json'])
     for output in (tmp_path / 'in.json', tmp_path / 'link.json', tmp_path):
         with pytest.raises(ValueError, match='in.json: .* overwrite'):
-            refuse_overwriting([tmp_path / 'in.json'], output)
+            check_outputs({}, [tmp_path / 'in.json'], folder=output)
+
+
+def test_only_a_file_with_the_signature_is_replaced(tmp_path):
+    path = tmp_path / 'out'
+    for content in (b'', b'ours...', bytes(2**21) + b'ours'):
+        path.write_bytes(content)
+        check_outputs({path: b'ours'})
+    with pytest.raises(ValueError, match='out does not look like an output'):
+        check_outputs({path: b'theirs'})
+    with pytest.raises(ValueError, match='out: the output folder is a file'):
+        check_outputs({path / 'a' / 'b.json': b''})
+    os.mkfifo(tmp_path / 'pipe')
+    with pytest.raises(ValueError, match='pipe: the output file is a device'):
+        check_outputs({tmp_path / 'pipe': b''})
 
 
 def test_a_killed_run_removes_nothing_and_the_next_one_clears_up_after_it(tmp_path):
     def run(names, killed=False):
-        with replace_pictures(tmp_path / '.ledger', '*.png') as write:
-            for name in names:
-                write(f'{name}.png', b'the same')
-            if killed:
-                raise KeyboardInterrupt
+        folder = PictureFolder(tmp_path / '.ledger', '*.png')
+        for name in names:
+            folder.write(f'{name}.png', b'the same')
+        if killed:
+            raise KeyboardInterrupt
+        folder.remove_stale()
 
     def pictures():
         return ''.join(sorted(path.stem for path in tmp_path.glob('*.png')))

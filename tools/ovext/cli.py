@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import io
 import os
 import pkgutil
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from . import commands
+from .console import console
 
 FAILED, INTERRUPTED = 2, 130  # exit statuses
 
@@ -23,16 +23,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     args = build_parser().parse_args(argv)
     os.environ.setdefault('OPENCV_LOG_LEVEL', 'ERROR')  # its warning on a bad video misleads
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot encode must end no run
-        sys.stdout.reconfigure(errors='backslashreplace')
-    try:
-        return args.run(args)
-    except (ValueError, OSError) as error:
-        message = ' '.join(line.strip() for line in str(error).splitlines())
-        print(f'ovext {args.command}: error: {message}', file=sys.stderr)
-        return FAILED
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    with console():
+        try:
+            return args.run(args)
+        except (ValueError, OSError) as error:
+            message = ' '.join(line.strip() for line in str(error).splitlines())
+            print(f'ovext {args.command}: error: {message}', file=sys.stderr)
+            return FAILED
+        except KeyboardInterrupt:
+            return INTERRUPTED
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -47,6 +47,16 @@ def add_data_options(parser: argparse.ArgumentParser, required: bool = True, **s
     add('--seed', type=int, default=0, help='of those draws (default: %(default)s)')
 
 
+def add_asked_option(parser: argparse.ArgumentParser) -> None:
+    """Add the option that says which prompts are behind a results list."""
+    parser.add_argument(
+        '--asked',
+        metavar='FILE|all',
+        help='if a results list has prompts with no box: the file of `ovext probes` that the '
+        'detector answered, or all',
+    )
+
+
 def data_options(args: argparse.Namespace) -> dict:
     """Return those options, but for ``--ann``, as fields of ``ProbeSource``."""
     keys = ('images', 'pope', 'classes', 'available_only', *_DRAWS, 'seed')

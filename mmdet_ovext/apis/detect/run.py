@@ -3,22 +3,22 @@
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import torch
-from mmdet.structures import DetDataSample
-from mmengine.structures import InstanceData
 from PIL import Image
 
 from ...formats.detection_files import Box, Finding
 from ...media.footage import Footage
 from ...media.video import Frame, is_video, write_video
-from ...storage import Journal, PictureFolder, digest
+from ...storage import Journal, PictureFolder, digest, picture_name
 from ...visualization.boxes import draw_detections, to_jpeg
+from ..inference.boxes import to_boxes, to_instances
+from ..inference.inferencer import OVInferencer
+from ..inference.loop import ImageLoop, Task
+from ..inference.request import Request
 
 
 @dataclass(slots=True)
@@ -44,43 +44,44 @@ class Source:
 
 @dataclass(frozen=True)
 class DetectionRun:
-    """Answers from the journal where it can, and from the model otherwise.
+    """Detection and drawing, file by file.
 
     Attributes:
         journal: Holds a result under ``key/number``, and under ``key/picture`` that a file is done.
-        predict: Runs the model on one image.
-        names: The classes.
-        stride: Of the frames of a video.
-        pictures: Where to draw.
-        draw: Whether to.
+        inferencer: The model.
+        request: As it has accepted it.
+        stride: The frame stride of videos.
+        pictures: Receives the drawn pictures and videos.
+        draw: Save a picture or video with boxes for each input.
     """
 
     journal: Journal
-    predict: Callable[[np.ndarray], DetDataSample]
-    names: Sequence[str]
+    inferencer: OVInferencer
+    request: Request
     stride: int
     pictures: PictureFolder
     draw: bool
 
-    def process(self, path: Path, first_id: int, advance: Callable[[int], object]) -> Source:
-        """Do whatever is left to do for a file, and tell ``advance`` the number of frames done."""
+    def process(self, loop: ImageLoop, path: Path, first_id: int) -> Source:
+        """Do whatever is left to do for a file."""
         picture = picture_name(first_id, path, '.mp4' if is_video(path) else '.jpg')
         source = Source(path, _file_key(path), first_id, picture if self.draw else None)
         if done := self.journal.get(f'{source.key}/{source.picture}'):
             count, stamp = json.loads(done)
             if not self.draw or self.pictures.keep(picture, stamp):
                 source.count = count
-                advance(count)
+                loop.skip(count)
                 return source
 
         # Half a video cannot be added to, so it is drawn anew; its stored results are used.
         footage = Footage(path, self.stride)
         if first := next(footage, None):
+            frames = enumerate(itertools.chain([first], footage))
+            tasks = (Task(f'{source.key}/{number}', frame) for number, frame in frames)
             with self._canvas(source.picture, first) as draw:
-                for frame in itertools.chain([first], footage):
-                    draw(frame, self._boxes(f'{source.key}/{source.count}', frame))
+                for task, answer in loop.run(tasks, self._ask):
+                    draw(task.image, self._parse(answer)[1])
                     source.count += 1
-                    advance(1)
         source.error = footage.error
         if not source.error:  # an error may pass, so it is not stored
             state = json.dumps([source.count, self.pictures.stamps.get(picture)])
@@ -91,25 +92,27 @@ class DetectionRun:
         """Yield the COCO record and the boxes of each image of a processed file."""
         picture = source.picture and f'{self.pictures.folder.name}/{source.picture}'
         for number in range(source.count):
-            fields, rows = json.loads(self.journal.get(f'{source.key}/{number}') or b'')
+            fields, boxes = self._parse(self.journal.get(f'{source.key}/{number}') or b'')
             image = dict(id=source.first_id + number, file_name=str(source.path), **fields)
-            yield dict(image, picture=picture), [Box(*row) for row in rows]
+            yield dict(image, picture=picture), boxes
 
-    def _boxes(self, key: str, frame: Frame) -> list[Box]:
-        if stored := self.journal.get(key):
-            return [Box(*row) for row in json.loads(stored)[1]]
-        boxes = to_boxes(self.predict(frame.image).pred_instances)
+    def _ask(self, frame: Frame) -> bytes:
+        boxes = to_boxes(self.inferencer.predict(frame.image, self.request).pred_instances)
         height, width = frame.image.shape[:2]
-        fields = dict(width=width, height=height, **frame.place)
-        self.journal.put(key, json.dumps([fields, boxes]).encode())
-        return boxes
+        return json.dumps([dict(width=width, height=height, **frame.place), boxes]).encode()
+
+    def _parse(self, answer: bytes) -> Finding:
+        fields, rows = json.loads(answer)
+        boxes = [Box(*row) for row in rows]
+        # A journal of 0.3.0 also holds the boxes that a calibration's `rest_thr` drops.
+        return fields, boxes[: self.request.num_kept([box.score for box in boxes])]
 
     @contextmanager
     def _canvas(self, name: str | None, first: Frame) -> Iterator[Callable]:
         """Give a function that takes each frame of a file with its boxes."""
 
         def drawn(frame: Frame, boxes: list[Box]) -> Image.Image:
-            return draw_detections(frame.image, to_instances(boxes, self.names))
+            return draw_detections(frame.image, to_instances(boxes, self.request.names))
 
         if name is None:
             yield lambda *_: None
@@ -121,27 +124,6 @@ class DetectionRun:
                 write_video(partial, first.fps / self.stride) as add,
             ):
                 yield lambda *found: add(drawn(*found))
-
-
-def picture_name(number: int, path: Path, suffix: str) -> str:
-    """The number keeps equal names apart; the cut keeps the name within any file system's limit."""
-    return f'{number:05d}_{path.stem[:50]}{suffix}'
-
-
-def to_boxes(found: InstanceData) -> list[Box]:
-    """Return detections as plain values, with every digit."""
-    rows = zip(found.bboxes.tolist(), found.scores.tolist(), found.labels.tolist(), strict=True)
-    return [Box(x1, y1, x2, y2, score, label) for (x1, y1, x2, y2), score, label in rows]
-
-
-def to_instances(boxes: Sequence[Box], names: Sequence[str]) -> InstanceData:
-    """Undo :func:`to_boxes`."""
-    return InstanceData(
-        bboxes=torch.tensor([box[:4] for box in boxes]).view(-1, 4),
-        scores=torch.tensor([box.score for box in boxes]),
-        labels=torch.tensor([box.label for box in boxes], dtype=torch.long),
-        label_names=[names[box.label] for box in boxes],
-    )
 
 
 def _file_key(path: Path) -> str:

@@ -1,25 +1,21 @@
-"""Say in words what was found where."""
+"""The text of ``summary.txt``: what was found where."""
 
-import sys
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from mmengine.structures import InstanceData
-from tqdm import tqdm
 
 from ...formats.detection_files import Finding
+from ...formats.thresholds import format_threshold
 from ...media.video import clock, is_video
-from .run import Source, to_instances
+from ..inference.boxes import to_instances
+from ..inference.request import Request
+from .run import Source
 
-OPENING = 'Boxes above '  # of every summary
+SIGNATURE = rb'\ABoxes above '
 MAX_GAP = 1.0  # seconds: a class that flickers off for no longer stays in one time span
-
-
-def say(text: str, error: bool = False) -> None:
-    """Print a line above any progress bar."""
-    tqdm.write(printable(text), file=sys.stderr if error else sys.stdout)
 
 
 def printable(text: str) -> str:
@@ -86,6 +82,8 @@ class Totals:
     """The counts of a run of ``detect``.
 
     Attributes:
+        request: What was asked for.
+        passed_over: By extension, the files in the folders that are no photos or videos.
         photos: How many have boxes (``True``), and how many have none (``False``).
         frames: Likewise, for frames of videos.
         boxes: By class name.
@@ -94,6 +92,8 @@ class Totals:
         damaged: Likewise, of each video that was read only in part.
     """
 
+    request: Request
+    passed_over: Counter[str]
     photos: Counter[bool] = field(default_factory=Counter)
     frames: Counter[bool] = field(default_factory=Counter)
     boxes: Counter[str] = field(default_factory=Counter)
@@ -101,20 +101,22 @@ class Totals:
     unreadable: list[dict] = field(default_factory=list)
     damaged: list[dict] = field(default_factory=list)
 
-    def add(self, source: Source, findings: Iterable[Finding], names: Sequence[str]) -> None:
+    def add(self, source: Source, findings: Iterable[Finding]) -> None:
         """Count a processed file."""
         if source.error:
             problems = self.damaged if source.count else self.unreadable
             problems.append(dict(file_name=str(source.path), error=source.error))
         for image, boxes in findings:
             (self.frames if 'frame' in image else self.photos)[bool(boxes)] += 1
-            found = [names[box.label] for box in boxes]
+            found = [self.request.names[box.label] for box in boxes]
             self.boxes.update(found)
             self.images.update(set(found))
 
-    def lines(self, score_thr: float) -> Iterator[str]:
+    def lines(self) -> Iterator[str]:
         """Yield the totals, then those of each class that was found."""
-        counts = [f'{OPENING}{score_thr:g}: {self.boxes.total()}.']
+        bars = (x for x in (self.request.rest_thr, self.request.score_thr) if x is not None)
+        above = ", or an image's best above ".join(map(format_threshold, bars))
+        counts = [f'Boxes above {above}: {self.boxes.total()}.']
         unreadable = Counter(is_video(file['file_name']) for file in self.unreadable)
         if self.photos or unreadable[False]:
             counts.append(f'Photos: {_split(self.photos)}, {unreadable[False]} unreadable.')
@@ -123,9 +125,18 @@ class Totals:
         if self.damaged or unreadable[True]:
             counts.append(f'Videos: {len(self.damaged)} damaged, {unreadable[True]} unreadable.')
         yield ' '.join(counts)
+        if self.passed_over:
+            yield describe_passed_over(self.passed_over)
         total = self.photos.total() + self.frames.total()
         for name, count in self.boxes.most_common():
             yield f'  {name}: {count}, in {self.images[name]} of {total} images'
+
+
+def describe_passed_over(kinds: Counter[str]) -> str:
+    """Count the files that a search of folders did not take, by extension."""
+    parts = [f'{count:,} {kind or "without extension"}' for kind, count in kinds.most_common(8)]
+    more = ', ...' if len(kinds) > len(parts) else ''
+    return f'Other files, passed over: {kinds.total():,} ({", ".join(parts)}{more}).'
 
 
 def _split(counts: Counter[bool]) -> str:

@@ -2,11 +2,13 @@
 
 import copy
 import logging
+import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -20,15 +22,18 @@ from mmengine.registry import DefaultScope
 from ...checkpoints.building import build_with_weights
 from ...datasets.transforms.sink_prompt import SinkPromptTransform
 from ...formats import FilePath
-from ...formats.calibration import Calibration, read_calibration
-from ...media.footage import check_stride, list_sources, progress_bar, read_frames
+from ...media.footage import check_stride, count_images, list_sources, read_frames
 from ...media.images import ImageSource
 from ...media.video import Frame
-from ...prompts import Classes, class_names
+from ...prompts import Classes
 from ..model_index import resolve_model
 from .devices import keep_in_fp32, usable_device
-from .fingerprint import config_digest, weights_digest
+from .fingerprint import config_digest, files_digest, reference_picture, weights_digest
+from .loop import ImageLoop, Task
 from .pipeline import build_pipeline, override_sinks
+from .request import Request, make_request
+
+REFERENCE_BOXES = 3
 
 
 class OVInferencer:
@@ -72,7 +77,9 @@ class OVInferencer:
         self.precision = precision
         spec = resolve_model(model, weights)
         self.score_thr = spec.score_thr
-        self._config_digest = config_digest(spec.config)
+        self._config = spec.config
+        self._config_digest = config_digest(spec.config)  # before anything writes to the config
+        self._references: dict[tuple, dict] = {}
 
         with _building(spec.config):
             self.pipeline = build_pipeline(spec.config)
@@ -94,14 +101,16 @@ class OVInferencer:
     def fingerprint(self) -> dict:
         """What the answers depend on, as JSON values that do not change when files move.
 
-        ``config`` and ``weights`` are hashes of content. ``sinks`` is None if there are none.
+        ``config``, ``weights`` and, if the config names local ones, ``files`` are hashes of
+        content. ``sinks`` is None if there are none.
         """
-        sinks = self.settings['sinks']
+        sinks, files = self.settings['sinks'], files_digest(self._config)
         return dict(
             config=self._config_digest,
             weights=weights_digest(self.model),
             precision=self.precision,
             sinks=sinks if sinks and sinks['num_sinks'] else None,
+            **({'files': files} if files else {}),
         )
 
     def __call__(
@@ -137,21 +146,11 @@ class OVInferencer:
                 damaged, or the calibration was made with other settings.
             FileNotFoundError: If a path does not exist.
         """
-        samples = self.stream(
-            images,
-            classes,
-            per_class,
-            score_thr,
-            calibration=calibration,
-            frame_stride=frame_stride,
-        )
+        request = self.accept(make_request(classes, per_class, score_thr, calibration))
+        check_stride(frame_stride)
         countable = isinstance(images, ImageSource | Sequence)  # others may run only once
-        results = []
-        with progress_bar(list_sources(images if countable else ()), frame_stride, delay=2) as bar:
-            for sample in samples:
-                results.append(sample)
-                bar.update()
-        return results
+        count = partial(count_images, list_sources(images if countable else ()), frame_stride)
+        return list(self._answer(images, request, frame_stride, count))
 
     def stream(
         self,
@@ -164,65 +163,73 @@ class OVInferencer:
         frame_stride: int = 1,
     ) -> Iterator[DetDataSample]:
         """Yield the samples of a call one at a time, for a long video or an endless generator."""
-        names = class_names(classes)
-        calibrated = check_threshold(names, per_class, score_thr, calibration)
+        request = self.accept(make_request(classes, per_class, score_thr, calibration))
         check_stride(frame_stride)
-        threshold = self.threshold(score_thr, calibrated)
+        return self._answer(images, request, frame_stride)
 
-        def answer(source: ImageSource, frame: Frame) -> DetDataSample:
-            sample = self.predict(
-                frame.image,
-                names,
-                per_class=per_class,
-                score_thr=threshold,
-                img_path=os.fspath(source) if isinstance(source, str | os.PathLike) else None,
-                calibration=calibrated,
-            )
-            sample.set_metainfo(frame.place)
-            return sample
-
-        sources = list_sources(images)
-        return (answer(x, frame) for x in sources for frame in read_frames(x, frame_stride))
-
-    def threshold(self, score_thr: float | None, calibration: Calibration | None = None) -> float:
-        """Return the threshold in force, having checked that a calibration is this model's."""
-        if calibration:
-            calibration.check_model(self.fingerprint)
-            return calibration.score_thr
-        return self.score_thr if score_thr is None else score_thr
-
-    def predict(
+    def _answer(
         self,
-        image: np.ndarray,
-        names: tuple[str, ...],
-        *,
-        per_class: bool = False,
-        score_thr: float | None = None,
-        img_path: str | None = None,
-        calibration: Calibration | None = None,
-    ) -> DetDataSample:
-        """Do the work of a call for one image from ``read_image``, with arguments already checked.
+        images: ImageSource | Iterable[ImageSource],
+        request: Request,
+        stride: int,
+        count: Callable[[], int] | None = None,
+    ) -> Iterator[DetDataSample]:
+        def ask(frame: Frame) -> DetDataSample:
+            return self.predict(frame.image, request)
 
-        Scores can depend on the order of the names, so a calibration's own list is asked for.
-        """
-        inputs, sample = self.prepare(
-            image, calibration.classes if calibration else names, per_class
-        )
-        threshold = self.threshold(score_thr, calibration)
-        # A detector may skip work on boxes under the floor, which can change the last bit of a
-        # score. A calibrated threshold is itself a score, so it gets none.
-        sample.set_metainfo(dict(img_path=img_path, score_floor=0 if calibration else threshold))
+        with ImageLoop(count=count, delay=2 if count else math.inf) as loop:
+            for source in list_sources(images):
+                path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+                frames = (Task('', frame) for frame in read_frames(source, stride))
+                for task, sample in loop.run(frames, ask):
+                    sample.set_metainfo(dict(task.image.place, img_path=path))
+                    yield sample
+
+    def accept(self, request: Request) -> Request:
+        """Check a request against this model, and return it with the thresholds in force."""
+        if calibration := request.calibration:
+            answer = partial(self.reference_answer, calibration.classes, calibration.per_class)
+            calibration.check_model(self.fingerprint, answer)
+            if calibration.score_thr < self.score_thr:
+                return replace(request, rest_thr=self.score_thr)
+        return replace(request, score_thr=self.score_thr) if request.score_thr is None else request
+
+    def predict(self, image: np.ndarray, request: Request) -> DetDataSample:
+        """Answer an accepted request for one image from ``read_image``."""
+        inputs, sample = self.prepare(image, request.prompt, request.per_class)
+        sample.set_metainfo(dict(score_floor=request.score_thr))
         with self.running():
             [sample] = self.model(inputs[None], [sample], mode='predict')
-        sample = self._checked(sample, per_class)
+        sample = self._checked(sample, request.per_class)
         found = sample.pred_instances
-        found = found[found.scores > threshold]
-        if calibration:
-            found.labels = torch.tensor(calibration.labels_in(names))[found.labels]
-            found.label_names = [names[label] for label in found.labels.tolist()]
-            sample.set_metainfo(dict(text=names))
+        found = found[found.scores.argsort(descending=True, stable=True)]
+        found = found[: request.num_kept(found.scores.tolist())]
+        if request.calibration:
+            found.labels = torch.tensor(request.calibration.labels_in(request.names))[found.labels]
+            found.label_names = [request.names[label] for label in found.labels.tolist()]
+            sample.set_metainfo(dict(text=request.names))
         sample.pred_instances = found
         return sample
+
+    def reference_answer(self, names: tuple[str, ...], per_class: bool) -> dict:
+        """Return the best scores in a fixed test picture, and how two shapes of photo are resized.
+
+        It runs in fp32, which is alike on every machine, and without sinks, which can take every
+        box. The precision and the sinks are part of ``fingerprint``.
+        """
+        if (names, per_class) not in self._references:
+            picture = reference_picture()
+            inputs, sample = self.prepare(picture, names, per_class)
+            sample.set_metainfo(dict(sinks=None))
+            with self.running('fp32'):
+                [sample] = self.model(inputs[None], [sample], mode='predict')
+            scores = self._checked(sample, per_class).pred_instances.scores.tolist()
+            strip, _ = self.prepare(picture[:160], names, per_class)  # meets a cap on the long side
+            self._references[names, per_class] = dict(
+                scores=sorted(scores, reverse=True)[:REFERENCE_BOXES],
+                input_shapes=[list(inputs.shape), list(strip.shape)],
+            )
+        return self._references[names, per_class]
 
     def compare_sinks(
         self,
@@ -258,9 +265,10 @@ class OVInferencer:
         return batch['inputs'][0], batch['data_samples'][0]
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Surround a direct call of ``model``: no gradients, and the chosen precision."""
-        autocast = torch.autocast(self.device.type, torch.bfloat16, self.precision == 'bf16')
+    def running(self, precision: str | None = None) -> Iterator[None]:
+        """Surround a direct call of ``model``: no gradients, and by default its precision."""
+        in_bf16 = (precision or self.precision) == 'bf16'
+        autocast = torch.autocast(self.device.type, torch.bfloat16, in_bf16)
         with torch.no_grad(), autocast, warnings.catch_warnings():
             # Both are about calls inside mmdet, and users can do nothing about them.
             warnings.filterwarnings('ignore', 'torch.meshgrid|position encoding of key')
@@ -279,21 +287,6 @@ class OVInferencer:
             raise ValueError(f'{self.settings["weights"]}: the model gave NaN scores or boxes')
         sample.pred_instances = found
         return sample.cpu()
-
-
-def check_threshold(
-    names: Sequence[str], per_class: bool, score_thr: float | None, calibration: FilePath | None
-) -> Calibration | None:
-    """Check all that needs no model about a threshold or a calibration, and return the latter."""
-    if score_thr is not None and not 0 <= score_thr <= 1:  # a percentage, say, or NaN
-        raise ValueError(f'the score threshold must be between 0 and 1, got {score_thr}')
-    if calibration is None:
-        return None
-    if score_thr is not None:
-        raise ValueError('give a score threshold or a calibration, not both')
-    calibrated = read_calibration(calibration)
-    calibrated.check_prompt(names, per_class)
-    return calibrated
 
 
 @contextmanager

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from tqdm import tqdm
 
 from ...datasets.transforms.sink_prompt import SinkPromptTransform
-from ...formats import Answer, ImageId, ProbeSet, split_answers
+from ...formats import Answer, ImageId, Probe, ProbeSet, split_answers
 from ...media.images import read_image
 from ...storage import Journal, hash_file, hash_json
-from ..detect.summary import say
 from .inferencer import OVInferencer
+from .loop import ImageLoop, Task, Unreadable
+from .request import Request
 
 Variant = dict | None  # the settings of a SinkPromptTransform, or None for no sinks
 
@@ -70,45 +70,31 @@ def answer_probes(
     """Store the answers for each photo that the journal lacks, or that has changed since.
 
     Returns:
-        Why each unusable photo is so, by image id. Each is also named on standard error.
+        Why each unusable photo is so, by image id. Each is also logged as a warning.
 
     Raises:
         ValueError: No photo is usable.
     """
-    unusable: dict[ImageId, str] = {}
 
-    def skip(image_id: ImageId, problem: str) -> None:
-        unusable[image_id] = problem
-        say(f'skipped {problem}', error=True)
-
-    pending = []
-    for probe in tqdm(data.probes, 'checking', unit='photo', leave=False, disable=None):
-        photo = data.photo(probe.image_id)
-        try:
-            stamp = bytes.fromhex(hash_file(photo))
-        except OSError as error:
-            skip(probe.image_id, f'{photo}: {error.strerror}')
-            continue
-        stored = journal.get(f'photo/{probe.image_id}') == stamp
-        if not (stored and _has_annotated_sides(photo, data.images[probe.image_id])):
-            pending.append((probe, stamp))
-
-    title, total = Path(inferencer.settings['model']).stem, len(data.probes)
-    done = total - len(pending)
-    for probe, stamp in tqdm(pending, title, total, initial=done, unit='photo', disable=None):
-        try:
-            image = _read_photo(data, probe.image_id)
-        except ValueError as error:
-            skip(probe.image_id, str(error))
-            continue
+    def ask(probe: Probe) -> bytes:
+        image, stamp = _read_photo(data, probe.image_id)
         found = _ask(inferencer, image, data.text(probe), variants)
         for variant, rows in zip(variants, found, strict=True):
             journal.put(_key(variant, probe.image_id), rows.astype(_ROW).tobytes())
-        journal.put(f'photo/{probe.image_id}', stamp)
+        return stamp
 
-    if len(unusable) == total:
-        raise ValueError(f'no photo could be used, such as {next(iter(unusable.values()))}')
-    return unusable
+    def tasks() -> Iterator[Task]:
+        for key, probe in probes.items():
+            if (stamp := journal.get(key)) and not _is_unchanged(data, probe.image_id, stamp):
+                journal.drop(key)
+            yield Task(key, probe)
+
+    probes = {f'photo/{probe.image_id}': probe for probe in data.probes}
+    with ImageLoop(journal, probes.__len__, Path(inferencer.settings['model']).stem) as loop:
+        if not sum(1 for _ in loop.run(tasks(), ask)):
+            first = next(iter(loop.unreadable.values()))
+            raise ValueError(f'no photo could be used, such as {first}')
+    return {probes[key].image_id: problem for key, problem in loop.unreadable.items()}
 
 
 def stored_answers(journal: Journal, variant: Variant, data: ProbeSet) -> Iterator[Answer]:
@@ -124,20 +110,33 @@ def _key(variant: Variant, image_id: ImageId) -> str:
     return f'{describe_sinks(variant)}/{image_id}'
 
 
-def _has_annotated_sides(photo: Path, image: dict) -> bool:
-    """Tell from the header alone whether the annotation still fits a photo that was answered."""
-    with Image.open(photo) as picture:
-        return sorted(picture.size) == sorted([image['width'], image['height']])  # EXIF may turn it
+def _is_unchanged(data: ProbeSet, image_id: ImageId, stamp: bytes) -> bool:
+    """Tell whether a photo is the one that was answered, and by its header still fits its size."""
+    image = data.images[image_id]
+    try:
+        if hash_file(photo := data.photo(image_id)) != stamp.hex():
+            return False
+        with Image.open(photo) as picture:  # EXIF may turn it
+            return sorted(picture.size) == sorted([image['width'], image['height']])
+    except OSError:
+        return False
 
 
-def _read_photo(data: ProbeSet, image_id: ImageId) -> np.ndarray:
-    pixels, image = read_image(data.photo(image_id)), data.images[image_id]
+def _read_photo(data: ProbeSet, image_id: ImageId) -> tuple[np.ndarray, bytes]:
+    """Return a photo's pixels and the hash of its file."""
+    photo, image = data.photo(image_id), data.images[image_id]
+    try:
+        stamp, pixels = bytes.fromhex(hash_file(photo)), read_image(photo)
+    except OSError as error:
+        raise Unreadable(f'{photo}: {error.strerror}') from error
+    except ValueError as error:
+        raise Unreadable(str(error)) from error
     if pixels.shape[:2] != (image['height'], image['width']):
-        raise ValueError(
-            f'{data.photo(image_id)}: the upright photo is {pixels.shape[1]} x {pixels.shape[0]} '
+        raise Unreadable(
+            f'{photo}: the upright photo is {pixels.shape[1]} x {pixels.shape[0]} '
             f'pixels, but its annotation says {image["width"]} x {image["height"]}'
         )
-    return pixels
+    return pixels, stamp
 
 
 def _ask(
@@ -146,6 +145,6 @@ def _ask(
     if takes_sinks(inferencer):
         samples = inferencer.compare_sinks(image, names, variants, per_class=True)
     else:
-        samples = [inferencer.predict(image, names, per_class=True, score_thr=-math.inf)]
+        samples = [inferencer.predict(image, Request(names, per_class=True, score_thr=-math.inf))]
     found = (sample.pred_instances for sample in samples)
     return [torch.column_stack([f.bboxes, f.scores, f.labels.float()]).numpy() for f in found]

@@ -16,7 +16,7 @@ from ...formats import (
 from ...formats.pseudo_labels import Proposal, UnknownBox, read_proposals
 from ...media.images import read_image
 from ...paths import config_path
-from ...storage import atomic_write, hash_file, hash_json, refuse_overwriting, write_json
+from ...storage import atomic_write, check_outputs, hash_file, hash_json, write_json
 from ...visualization.contact_sheet import contact_sheet, draw_tile
 from . import stages
 from .folder import FORMAT_VERSION, claim_folder
@@ -85,7 +85,7 @@ def pseudo_label(
     if soco_weights:
         photos.config.model.soco_weights = str(soco_weights)
     given = [path for path in (ann_path, config, soco_weights, seeds) if path]
-    refuse_overwriting([*given, images], out)
+    check_outputs({}, [*given, images], folder=out)
     print(f'Classes: {len(base)} to learn from, {len(novel)} held out', flush=True)
     with claim_folder(out, _fingerprint(photos, seed_boxes, ann_path)) as resumes:
         if not resumes:

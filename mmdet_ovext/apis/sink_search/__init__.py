@@ -1,3 +1,3 @@
 """The work of ``ovext search-sinks``."""
 
-from .search import search_sinks
+from .search import format_search, search_sinks

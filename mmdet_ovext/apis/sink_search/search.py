@@ -23,8 +23,9 @@ from ...evaluation.bootstrap import (
 from ...evaluation.formatting import format_counts, format_interval
 from ...evaluation.matching import GroundTruth
 from ...formats import FilePath, ProbeSet, ProbeSource
-from ...storage import Journal, refuse_overwriting, write_together
+from ...storage import JOURNAL_SIGNATURE, check_outputs, write_together
 from ..inference.inferencer import OVInferencer
+from ..inference.loop import open_journal
 from ..inference.probing import (
     Variant,
     answer_probes,
@@ -43,6 +44,11 @@ IMAGES, PROMPTS = 64, 2  # the paper's sample: images, and prompts of each kind 
 COUNTS = (8, 16, 24, 32)
 INITS = ('random', 'mean', 'brackets')
 CONFIG, SUMMARY, JOURNAL = OUTPUTS = ('sinks.py', 'search.json', 'answers.journal')
+_SIGNATURES = {
+    CONFIG: rb'\A# Written by `ovext search-sinks`',
+    SUMMARY: rb'\A{"format_version": \d+, "model": ".*, "fpr": ',
+    JOURNAL: JOURNAL_SIGNATURE,
+}
 
 
 def search_sinks(
@@ -90,7 +96,7 @@ def search_sinks(
     truth = GroundTruth(data.dataset)
     _require_object(data, truth)
     inputs = [*source.files(), *config_files(spec), spec.weights]
-    refuse_overwriting(inputs, *(folder / name for name in OUTPUTS))
+    check_outputs({folder / name: signature for name, signature in _SIGNATURES.items()}, inputs)
 
     inferencer = OVInferencer(model, weights, **model_options)
     if not takes_sinks(inferencer):
@@ -102,7 +108,7 @@ def search_sinks(
         raise ValueError('there is nothing to search: give a number of sinks above 0')
 
     metrics, samples, key = [], [], f'AP_fpr{fpr}'
-    with Journal(folder / JOURNAL, journal_settings(inferencer, variants, data)) as journal:
+    with open_journal(folder / JOURNAL, journal_settings(inferencer, variants, data)) as journal:
         unusable = answer_probes(inferencer, variants, data, journal)
         data = data.without(unusable)
         _require_object(data, truth)

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from ...ops.linear import FastLinearCalls
 from ...storage import digest
 from ...storage.cache import TensorCache
+from ..language import require_english
 from .frozen import Frozen
 
 SENTENCES_PER_BATCH = 96  # attention among their tokens grows with the square of this
@@ -103,6 +104,7 @@ class TextEncoder(Frozen):
         return super()._apply(fn, recurse)
 
     def _tokenize(self, names: Sequence[str], templates: Sequence[str]) -> Tensor:
+        require_english(names)
         rows = []
         for name in names:
             if not (words := name.replace('_', ' ').strip()):

@@ -16,6 +16,7 @@ from ...checkpoints.repository import HUB_PREFIX
 from ...ops import use_fast_layers
 from ...prompts import plain_name
 from ..hub import downloaded_folder
+from ..language import require_english
 from ..samples import prompted_names, store_answers
 
 REPOSITORY_FILES = (
@@ -114,6 +115,7 @@ class TransformersDetector(StrictLoading, BaseDetector):
 
     def _tokenize(self, texts: Sequence[str], max_tokens: int) -> Any:
         """Return ``input_ids`` and ``attention_mask``, and refuse what would have to be cut."""
+        require_english(texts)
         tokens = self.processor.tokenizer(
             list(texts), padding=True, return_tensors='pt', verbose=False
         )

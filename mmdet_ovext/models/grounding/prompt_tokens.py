@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedTokenizerBase
 
+from ..language import in_latin_script, require_english
+
 _QUALIFIER = re.compile(r'\(.*?\)+')
 _SEPARATOR = re.compile(r'[_.?]')
 
@@ -27,6 +29,8 @@ def tokenize_names(tokenizer: PreTrainedTokenizerBase, names: Sequence[str]) -> 
     Raises:
         ValueError: If a name has no tokens, or one that is unknown or reserved.
     """
+    if not all(map(in_latin_script, names)) and not _is_multilingual(tokenizer):
+        require_english(names)
     name_ids = tokenizer(list(map(clean_name, names)), add_special_tokens=False)['input_ids']
     reserved = set(tokenizer.all_special_ids)
     for name, ids in zip(names, name_ids, strict=True):
@@ -42,6 +46,12 @@ def tokenize_names(tokenizer: PreTrainedTokenizerBase, names: Sequence[str]) -> 
         if not reserved.isdisjoint(ids):
             raise ValueError(f'class name {name!r} holds a token that BERT reserves')
     return name_ids
+
+
+def _is_multilingual(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """Other scripts are 5% of English BERT's vocabulary, as single letters, and 40% of mBERT's."""
+    vocabulary = tokenizer.get_vocab()
+    return sum(not in_latin_script(token) for token in vocabulary) > 0.2 * len(vocabulary)
 
 
 def split_into_prompts(

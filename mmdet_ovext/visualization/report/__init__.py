@@ -11,6 +11,7 @@ import numpy as np
 from ..boxes import to_picture
 
 THUMBNAIL = 320  # pixels on the long side
+SIGNATURE = rb'<title>Background false positives</title>'
 
 
 def render_page(runs: list[dict], photos: list[str]) -> bytes:

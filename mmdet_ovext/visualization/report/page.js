@@ -72,7 +72,7 @@ function listRuns() {
     const { AP, threshold } = runs[run].stops[target.stop];
     const button = html('button', { 'data-run': run, 'data-stop': target.stop }, ap(AP));
     button.onclick = () => choose(run, target.stop);
-    return html('div', {}, button, html('small', {}, `score > ${short(threshold, 3)}`));
+    return html('div', {}, button, html('small', {}, `score > ${threshold}`));
   };
   fillTable(
     'runs',
@@ -219,8 +219,7 @@ function choose(runIndex, stopIndex) {
   const stop = run.stops[stopIndex];
   byId('run').selectedIndex = runIndex;
   Object.assign(byId('slider'), { max: run.stops.length - 1, value: stopIndex });
-  byId('slider').ariaValueText = byId('threshold').value = short(stop.threshold, 5);
-  byId('threshold').title = `exactly ${stop.threshold}`;
+  byId('slider').ariaValueText = byId('threshold').value = String(stop.threshold); // never rounded
   for (const button of byId('runs').querySelectorAll('button')) {
     button.ariaPressed = +button.dataset.run === runIndex && +button.dataset.stop === stopIndex;
   }

@@ -1,8 +1,6 @@
 """A toy detector that sees absent colours unless it has sinks, and drawn photos for it."""
 
-import importlib
 import json
-import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,8 +10,6 @@ from mmdet.registry import MODELS
 from mmengine.model import BaseModel
 from mmengine.structures import InstanceData
 from PIL import Image
-
-from mmdet_ovext.paths import resource_path
 
 COLORS = ('red', 'green', 'blue')
 NUM_PHOTOS = 24
@@ -81,12 +77,3 @@ def data(tmp_path):
     (ann := tmp_path / 'ann.json').write_text(json.dumps(dataset))
     options = ['--ann', ann, '--images', photos]
     return SimpleNamespace(ann=ann, photos=photos, dataset=dataset, options=options)
-
-
-@pytest.fixture
-def ovext(monkeypatch, tmp_path):
-    """Run the command in this process and in ``tmp_path``, and return its exit status."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(resource_path('tools'))
-    main = importlib.import_module('ovext.cli').main
-    return lambda *args: main([os.fspath(arg) for arg in args])

@@ -27,7 +27,16 @@ def test_rows_gains_and_files(ovext, toy, color_model, data, tmp_path):
     outside = [dict(box, score=0.1) for box in data.dataset['annotations'][::3]]
     (tmp_path / 'red only.json').write_text(json.dumps(outside))
     models = ['--model', toy(), color_model().rename(tmp_path / 'plain.py')]
-    more = ['--results', '=SUM(1)|$x^$', 'red only.json', '--sink-init', 'mean', 'dots']
+    more = [
+        '--results',
+        '=SUM(1)|$x^$',
+        'red only.json',
+        '--asked',
+        'all',
+        '--sink-init',
+        'mean',
+        'dots',
+    ]
     assert ovext('benchmark', *models, *more, *data.options, *QUICK) == 0
 
     base, mean, dots, plain, other = rows = summary()['rows']
@@ -169,22 +178,54 @@ def test_pope_gets_a_table_per_split(ovext, shared):
         '--images',
         root / 'val2014',
     ]
-    assert ovext('benchmark', '--results', 'x', 'none.json', *pope, '--available-only', *QUICK) == 0
+    assert (
+        ovext(
+            'benchmark',
+            '--results',
+            'x',
+            'none.json',
+            '--asked',
+            'all',
+            *pope,
+            '--available-only',
+            *QUICK,
+        )
+        == 0
+    )
     assert [line['split'] for line in csv_rows()] == ['all', 'random', 'popular', 'adversarial']
     assert [line['negative_prompts'] for line in csv_rows()[1:]] == ['9'] * 3
     table = Path('out/table.md').read_text()
     assert '497 of 500 images' in table and '## popular' in table
 
 
-def test_a_list_for_a_part_of_the_images_is_pointed_out(ovext, data, capsys):
-    boxes = [dict(box, score=0.5) for box in data.dataset['annotations']]
-    Path('all.json').write_text(json.dumps(boxes))
-    Path('part.json').write_text(json.dumps(boxes[:5]))
-    assert ovext('score', 'all.json', *data.options) == 0
-    assert 'no box' not in capsys.readouterr().err
+def test_a_list_is_scored_on_the_prompts_that_were_asked(ovext, data, capsys):
+    part = ['--max-images', '10', '--negatives-per-image', '1']
+    assert ovext('probes', *data.options, *part, '--out', 'probes.json') == 0
+    images = json.loads(Path('probes.json').read_text())['images']
+    boxes = [  # nothing for the last image
+        dict(image_id=x['image_id'], category_id=p['category_id'], bbox=[0, 0, 5, 5], score=0.5)
+        for x in images[:-1]
+        for p in x['prompts']
+    ]
+    Path('part.json').write_text(json.dumps(boxes))
     for command in (['score'], ['report'], ['benchmark', *QUICK, '--results', 'x']):
-        assert ovext(*command, 'part.json', *data.options) == 0
-        assert 'part.json has no box for 19 of the 24 images' in capsys.readouterr().err
+        assert ovext(*command, 'part.json', *data.options) == 2
+        assert 'part.json has no box for 54 of the 72 prompts' in capsys.readouterr().err
+        assert ovext(*command, 'part.json', *data.options, *part, '--asked', 'probes.json') == 0
+
+    for asked, rate in ('probes.json', 9 / 10), ('all', 9 / 48):
+        assert ovext('score', 'part.json', *data.options, '--asked', asked, '--json', 's.json') == 0
+        assert json.loads(Path('s.json').read_text())['FPR_score0.25'] == rate
+    # The rows of a benchmark must answer the same prompts.
+    assert (
+        ovext('benchmark', '--results', 'x', 'part.json', '--asked', 'probes.json', *data.options)
+        == 2
+    )
+    assert 'was not asked for' in capsys.readouterr().err
+    data.dataset['categories'][0]['name'] = 'cat'
+    data.ann.write_text(json.dumps(data.dataset))
+    assert ovext('score', 'part.json', *data.options, '--asked', 'probes.json') == 2
+    assert "category 1 is not 'red' in the annotations" in capsys.readouterr().err
 
 
 def test_a_report_refuses_data_options_that_it_would_ignore(ovext, toy, data, capsys):
@@ -211,3 +252,16 @@ def test_stored_answers_are_not_scored_against_a_resized_annotation(ovext, toy, 
     assert ovext(*command) == 1
     assert 'annotation says 200 x 20' in capsys.readouterr().err
     assert summary()['rows'][0]['metrics']['images'] == 23
+
+
+def test_a_printed_threshold_keeps_the_boxes_that_were_counted(ovext, toy, data, capsys):
+    model = toy(false_score=0.60004)  # 0.6000 would let every false box in
+    detect = ['detect', 'photos', '--classes', 'red', 'green', 'blue', '--per-class', '--no-draw']
+    assert ovext(*detect, '--model', model, '--score-thr', '0', '--out', 'all') == 0
+    assert ovext('score', 'all/detections.json', *data.options) == 0
+    assert ovext('report', 'all/detections.json', *data.options, '--out', 'page.html') == 0
+    [row] = [line for line in capsys.readouterr().out.splitlines() if 'FPR <= 0.05' in line]
+    _, _, _, threshold, _, false_boxes, *_ = map(str.strip, row.split('|'))
+    assert f'"threshold":{threshold},' in Path('page.html').read_text() and false_boxes == '0'
+    assert ovext(*detect, '--model', model, '--score-thr', threshold) == 0
+    assert f'Boxes above {threshold}: 9.' in capsys.readouterr().out  # photos 15 to 23

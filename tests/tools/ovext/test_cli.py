@@ -183,4 +183,4 @@ def test_score(main, capsys):
     assert [scores[key] for key in ('AP', 'AP_fpr0.25', 'thr_fpr0.25')] == pytest.approx(
         [1, 0, 0.8]
     )
-    assert '0.800' in capsys.readouterr().out
+    assert ' 0.804 |' in capsys.readouterr().out

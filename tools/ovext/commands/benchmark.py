@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from ..data_options import (
+    add_asked_option,
     add_comparison_options,
     add_data_options,
     comparison_options,
@@ -44,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a further row, from another detector's results; may be repeated",
     )
     add_device_options(group)
+    add_asked_option(parser)
     add_data_options(parser)
     add_comparison_options(parser, "the defaults are each model's own")
 
@@ -60,6 +62,7 @@ def run(args: argparse.Namespace) -> int:
         probe_source(args),
         args.out,
         results=results,
+        asked=args.asked,
         device=args.device,
         precision=args.precision,
         **comparison_options(args),

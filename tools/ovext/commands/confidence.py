@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add('--base-classes', **names, help='(default: all the others)')
     add('--names', **names, help='of the models (default: of their files)')
+    add('--all-images', action='store_true', help='an image with no box in a list was run too')
     add('--out', required=True, metavar='DIR', help='for the plots and confidence.json')
 
 
@@ -54,6 +55,7 @@ def run(args: argparse.Namespace) -> int:
         novel_classes=args.novel_classes or (),
         novel_where=dict([args.novel_where]) if args.novel_where else None,
         base_classes=args.base_classes,
+        all_images=args.all_images,
     )
     paths = save_confidence(report, args.out)
     print(format_confidence(report))

@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..console import say
 from ..imports import lasting_imports
 from ..options import (
     SOME_UNREADABLE,
@@ -45,7 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = {**class_options(args), **model_options(args)}
     with lasting_imports():
-        from mmdet_ovext.apis.detect.command import run_detection
+        from mmdet_ovext.apis.detect.command import (
+            PICTURES_FOLDER,
+            RESULTS_FILE,
+            SUMMARY_FILE,
+            TABLE_FILE,
+            run_detection,
+        )
 
     totals = run_detection(
         args.inputs,
@@ -54,6 +61,14 @@ def run(args: argparse.Namespace) -> int:
         calibration=args.calibration,
         frame_stride=args.frame_stride,
         draw=not args.no_draw,
+        on_file=say,
         **options,
     )
+    written = [
+        RESULTS_FILE,
+        TABLE_FILE,
+        SUMMARY_FILE,
+        *[f'{PICTURES_FOLDER}/'] * (not args.no_draw),
+    ]
+    say([*totals.lines(), f'Wrote to {args.out}: {", ".join(written)}'])
     return SOME_UNREADABLE if totals.unreadable or totals.damaged else 0

@@ -19,6 +19,6 @@ def run(args: argparse.Namespace) -> int:
     data = write_probes(args.out, args.ann, **data_options(args))
     print(
         f'{args.out}: {len(data.prompts()):,} prompts on {len(data.probes):,} images. Ask each one '
-        'alone, then give `ovext score` the results and the same data options.'
+        f'alone, then give `ovext score` the results and --asked {args.out}.'
     )
     return 0

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from ..data_options import add_data_options, data_options, probe_source
+from ..data_options import add_asked_option, add_data_options, data_options, probe_source
 from ..imports import lasting_imports
 from ..options import SOME_UNREADABLE
 
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='a folder of benchmark; or, with --ann, a COCO results list or the output of detect',
     )
     add('--out', default='outputs/report.html', metavar='FILE', help='default: %(default)s')
+    add_asked_option(parser)
     add_data_options(parser, required=False)
 
 
@@ -27,7 +28,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.ann is None and any(data_options(args).values()):
         raise ValueError('the data options need --ann, and are for results files only')
-    problems = write_report(args.runs, args.out, None if args.ann is None else probe_source(args))
+    source = None if args.ann is None else probe_source(args)
+    problems = write_report(args.runs, args.out, source, args.asked)
     for problem in problems:
         print(f'not in the gallery: {problem}', file=sys.stderr)
     print(f'wrote {args.out}')
