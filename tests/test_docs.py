@@ -36,7 +36,7 @@ def commands(page):
     variables = {}
     for name, value in re.findall(r'^(\w+)="(.*)"', script, re.MULTILINE):
         variables[name] = Template(value).safe_substitute(variables)
-    for line in re.findall(r'(?:^|\s)ovext ([^\n;&|>]*)', script):
+    for line in re.findall(r'(?:^|\s)ovext (?!-c )([^\n;&|>]*)', script):
         yield shlex.split(Template(line).safe_substitute(variables), comments=True)
 
 
