@@ -9,6 +9,7 @@ import codecs
 import collections
 import pickle
 import re
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +19,7 @@ import mmengine.runner.checkpoint
 import numpy as np
 import torch
 from mmengine.config import ConfigDict
+from mmengine.fileio import get_file_backend
 from mmengine.logging import HistoryBuffer
 from mmengine.runner.checkpoint import CheckpointLoader
 
@@ -120,17 +122,27 @@ def load_from_local(filename: str, map_location: Any = None) -> dict:
     return checkpoint
 
 
+def cached_file(url: str, model_dir: str | None = None) -> Path:
+    """Return where torch's cache holds the file of a URL, or else where it will be downloaded to.
+
+    ``torch.hub`` keeps the URL's own file name, which is not unique unless it has a content hash.
+    A file of that name is used, but a download adds a hash of the URL to it.
+    """
+    folder = Path(model_dir or Path(torch.hub.get_dir(), 'checkpoints')).absolute()
+    plain = folder / Path(urlparse(url).path).name
+    if re.search(r'-[0-9a-f]{8,}\.', plain.name):
+        return plain
+    unique = folder / f'{hash_bytes(url.encode())[:16]}-{plain.name}'
+    return plain if plain.is_file() and not unique.is_file() else unique
+
+
 def _load_url(
     url: str, model_dir: str | None = None, map_location: Any = None, progress: bool = True
 ) -> dict:
     """Download into torch's cache, as ``torch.hub`` does, then read the local file."""
-    folder = Path(model_dir) if model_dir else Path(torch.hub.get_dir(), 'checkpoints')
-    name = Path(urlparse(url).path).name
-    if not re.search(r'-[0-9a-f]{8,}\.', name):  # without a content hash, a name is not unique
-        name = f'{hash_bytes(url.encode())[:16]}-{name}'
-    path = folder.absolute() / name
+    path = cached_file(url, model_dir)
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             torch.hub.download_url_to_file(url, str(path), progress=progress)
         except OSError as error:
@@ -138,11 +150,57 @@ def _load_url(
     return CheckpointLoader.load_checkpoint(str(path), map_location)
 
 
+def load_from_openmmlab(filename: str, map_location: Any = None) -> dict:
+    """Resolve an alias as mmengine does, to a URL or to a file under ``MMENGINE_HOME``."""
+    upstream = mmengine.runner.checkpoint
+    name = filename.partition('://')[2]
+    location = upstream.get_external_models().get(
+        upstream.get_deprecated_model_names().get(name, name)
+    )
+    if location is None:
+        raise FileNotFoundError(f'{filename}: mmengine knows no such model')
+    if not location.startswith(('http://', 'https://')):
+        location = str(Path(upstream._get_mmengine_home(), location))
+    return CheckpointLoader.load_checkpoint(location, map_location)
+
+
+def load_from_ceph(filename: str, map_location: Any = None) -> dict:
+    """Copy a file from an object store with mmengine's client, then read the copy."""
+    try:
+        backend = get_file_backend(filename, backend_args=dict(backend='petrel'))
+    except ImportError:
+        raise ValueError(
+            f'{filename}: mmengine reads object stores with petrel_client, which is not '
+            'installed: download the file, and give its path'
+        ) from None
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, filename.rpartition('/')[2])
+        path.write_bytes(backend.get(filename))
+        return CheckpointLoader.load_checkpoint(str(path), map_location)
+
+
+def load_from_pavi(filename: str, map_location: Any = None) -> dict:
+    """Refuse the scheme, whose client is not public."""
+    raise ValueError(
+        f'{filename}: pavi:// checkpoints cannot be checked for code: download the file, and '
+        'give its path'
+    )
+
+
 def repair() -> bool:
-    """Read local and downloaded checkpoints through the allow-list.
+    """Read checkpoints through the allow-list, whichever of mmengine's schemes names them.
 
     There is nothing to probe: no release of mmengine both reads its checkpoints and refuses code.
     """
-    CheckpointLoader.register_scheme('', load_from_local, force=True)
-    mmengine.runner.checkpoint.load_url = _load_url
+    upstream = mmengine.runner.checkpoint
+    replacements = {  # the loaders that call torch.load; the others end in load_url
+        upstream.load_from_local: load_from_local,
+        upstream.load_from_openmmlab: load_from_openmmlab,
+        upstream.load_from_ceph: load_from_ceph,
+        upstream.load_from_pavi: load_from_pavi,
+    }
+    for prefix, loader in list(CheckpointLoader._schemes.items()):
+        if loader in replacements:
+            CheckpointLoader.register_scheme(prefix, replacements[loader], force=True)
+    upstream.load_url = _load_url
     return True

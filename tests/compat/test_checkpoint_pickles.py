@@ -1,6 +1,7 @@
 import argparse
 import functools
 import http.server
+import json
 import pickle
 import threading
 from collections import Counter
@@ -9,8 +10,10 @@ import numpy as np
 import pytest
 import torch
 from mmengine.config import ConfigDict
+from mmengine.fileio.backends import backends
 from mmengine.logging import HistoryBuffer
 from mmengine.runner.checkpoint import CheckpointLoader
+from safetensors.torch import save_file
 
 load = CheckpointLoader.load_checkpoint
 
@@ -91,3 +94,39 @@ def test_downloads_go_through_the_allow_list(tmp_path, code_pickle, monkeypatch)
                 load(f'{url}/gone.pth')
         finally:
             server.shutdown()
+
+
+def test_a_file_that_torch_hub_cached_is_used(tmp_path, monkeypatch):
+    monkeypatch.setenv('TORCH_HOME', str(tmp_path))
+    monkeypatch.setattr(torch.hub, 'download_url_to_file', lambda *_, **__: pytest.fail('asked'))
+    (tmp_path / 'hub/checkpoints').mkdir(parents=True)
+    torch.save({'epoch': 7}, tmp_path / 'hub/checkpoints/glip_tiny.pth')
+    assert load('https://127.0.0.1/models/glip_tiny.pth?download=1') == {'epoch': 7}
+
+
+@pytest.mark.parametrize(
+    'prefix', ['s3://b/', 'petrel://b/', 'site:s3://b/', 'open-mmlab://', 'openmmlab://']
+)
+def test_every_scheme_goes_through_the_allow_list(tmp_path, code_pickle, monkeypatch, prefix):
+    class Store:
+        def get(self, url):
+            return (tmp_path / url.rpartition('/')[2]).read_bytes()
+
+    monkeypatch.setitem(backends, 'petrel', Store)
+    monkeypatch.setenv('MMENGINE_HOME', str(tmp_path))
+    monkeypatch.setenv('TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD', '1')  # as before torch 2.6
+    torch.save({'log': HistoryBuffer([5.0], [1])}, tmp_path / 'good.pth')
+    save_file({'w': torch.ones(1)}, tmp_path / 'w.safetensors')
+    aliases = {name: name for name in ('good.pth', 'w.safetensors', code_pickle.name)}
+    (tmp_path / 'open_mmlab.json').write_text(json.dumps(aliases))
+    with pytest.raises(ValueError, match='code.pth .* could run code'):
+        load(prefix + code_pickle.name)
+    assert load(prefix + 'good.pth')['log'].current() == 5
+    assert load(prefix + 'w.safetensors')['state_dict'] == {'w': torch.ones(1)}
+
+
+def test_no_loader_that_unpickles_is_left():
+    for loader in CheckpointLoader._schemes.values():
+        assert not (loader.__module__.startswith('mmengine') and 'load' in loader.__code__.co_names)
+    with pytest.raises(ValueError, match='pavi://model: .* cannot be checked'):
+        load('pavi://model')

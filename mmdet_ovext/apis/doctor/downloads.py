@@ -1,10 +1,7 @@
 """What the first use of a named model would have to download."""
 
-from pathlib import Path
-
-import torch
-
 from ...checkpoints.repository import HUB_PREFIX
+from ...compat.checkpoint_pickles import cached_file
 from ...models.clip.frozen import HUB_FILES as CLIP_FILES
 from ...models.comparison.detector import REPOSITORY_FILES
 from ...models.grounding.text_encoder import BERT_FILES
@@ -37,6 +34,5 @@ def missing_downloads(name: str) -> list[str]:
         if not downloaded_folder(location.removeprefix(HUB_PREFIX), *files)
     ]
     if is_remote(spec.weights) and not spec.weights.startswith(HUB_PREFIX):
-        cached = Path(torch.hub.get_dir(), 'checkpoints', spec.weights.rpartition('/')[2])
-        missing += [] if cached.is_file() else [spec.weights]
+        missing += [] if cached_file(spec.weights).is_file() else [spec.weights]
     return list(dict.fromkeys(missing))
