@@ -4,7 +4,7 @@ default_scope = 'mmdet'
 default_hooks = dict(
     timer=dict(type='IterTimerHook'),
     logger=dict(type='LoggerHook', interval=50),
-    param_scheduler=dict(type='ParamSchedulerHook'),
+    param_scheduler=dict(type='ReplaySchedulerHook'),
     checkpoint=dict(type='AtomicCheckpointHook', interval=1),
     strict_load=dict(type='StrictLoadHook'),
     novel_class_check=dict(type='NovelClassCheckHook'),

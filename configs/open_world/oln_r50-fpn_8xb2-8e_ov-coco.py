@@ -95,7 +95,7 @@ val_evaluator = test_evaluator = dict(type='ProposalRecallMetric', top=(10, 100,
 optim_wrapper = dict(
     type='OptimWrapper', optimizer=dict(type='SGD', lr=0.02, momentum=0.9, weight_decay=1e-4)
 )
-warm_up = dict(type='LinearLR', start_factor=0.001, end=500, by_epoch=False)
+warm_up = dict(type='WarmupLR', start_factor=0.001, steps=500, by_epoch=False)
 param_scheduler = [warm_up, dict(type='MultiStepLR', milestones=[6, 7])]
 train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=8, val_interval=8)
 val_cfg = dict(type='ValLoop')

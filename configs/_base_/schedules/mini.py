@@ -6,7 +6,7 @@ optim_wrapper = dict(
     clip_grad=dict(max_norm=0.1),
 )
 param_scheduler = [
-    dict(type='LinearLR', start_factor=0.04, end=50, by_epoch=False),
+    dict(type='WarmupLR', start_factor=0.04, steps=50, by_epoch=False),
     dict(type='CosineAnnealingLR', eta_min=1e-6, by_epoch=False),  # ends with the last epoch
 ]
 train_cfg = dict(type='EpochBasedTrainLoop')
