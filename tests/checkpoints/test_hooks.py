@@ -1,16 +1,29 @@
+import runpy
+import shutil
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
 from mmengine import Config
 from mmengine.fileio import LocalBackend
-from mmengine.runner import Runner
+from mmengine.runner import Runner, ValLoop
 
 from mmdet_ovext.checkpoints import load_weights, publish_weights, read_state_dict
+from mmdet_ovext.paths import resource_path
 
 KEEP_ONE = {'default_hooks.checkpoint.max_keep_ckpts': 1}
 TWO_CLASSES = {'model.bbox_head.num_classes': 2}
 SKIP_HEAD = {'default_hooks.strict_load.skip_keys': ['bbox_head.retina_cls']}
+
+
+@pytest.fixture(scope='module', autouse=True)
+def quick_runners():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Config, 'pretty_text', '')  # formatting it takes longer than the training
+        patch.setattr(Runner, '_log_env', lambda *_: None)
+        yield
 
 
 @pytest.fixture(scope='module')
@@ -107,25 +120,29 @@ def test_resuming_does_not_run_a_stored_config(make_runner, last, tmp_path):
     assert not (tmp_path / 'ran').exists()
 
 
-@pytest.mark.parametrize('dies_in', ['checkpoint', 'pointer'])
-def test_dying_in_mid_write_loses_nothing(make_runner, trained, tmp_path, monkeypatch, dies_in):
-    put, write_text = LocalBackend.put, Path.write_text
+@contextmanager
+def dying_in_mid_write(is_fatal):
+    """Stop the run halfway through the first file for whose content and path ``is_fatal`` holds."""
+    put = LocalBackend.put
 
-    def half_a_checkpoint(backend, data, path):
-        dies = dies_in == 'checkpoint' and 'epoch_2' in path
+    def half(backend, data, path):
+        dies = is_fatal(data, str(path))
         put(backend, data[: len(data) // 2] if dies else data, path)
         if dies:
             raise KeyboardInterrupt
 
-    def empty_pointer(path, text):
-        dies = 'epoch_2' in text
-        write_text(path, '' if dies else text)
-        if dies:
-            raise KeyboardInterrupt
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(LocalBackend, 'put', half)
+        yield
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(LocalBackend, 'put', half_a_checkpoint)
-        patch.setattr(Path, 'write_text', empty_pointer)
+
+@pytest.mark.parametrize(
+    'is_fatal',
+    [lambda _, path: 'epoch_2' in path, lambda data, _: data.endswith(b'epoch_2.pth')],
+    ids=['checkpoint', 'pointer'],
+)
+def test_dying_in_mid_write_loses_nothing(make_runner, trained, tmp_path, is_fatal):
+    with dying_in_mid_write(is_fatal):
         make_runner(KEEP_ONE, work_dir=tmp_path).train()
     assert (tmp_path / 'last_checkpoint').read_text() == str(tmp_path / 'epoch_1.pth')
 
@@ -134,14 +151,25 @@ def test_dying_in_mid_write_loses_nothing(make_runner, trained, tmp_path, monkey
     assert [path.name for path in tmp_path.glob('epoch_*')] == ['epoch_3.pth']
 
 
-def test_saving_the_best_still_works(make_runner, stock_config, tmp_path):
+@pytest.fixture
+def options(stock_config, monkeypatch):
+    """Keep the last checkpoint and the best one. Every epoch is better than the one before."""
+
+    def validate(loop):
+        loop.runner.call_hook('before_val_epoch')
+        loop.runner.call_hook('after_val_epoch', metrics={'coco/bbox_mAP': loop.runner.epoch})
+
+    monkeypatch.setattr(ValLoop, 'run', validate)
     config = Config.fromfile(stock_config)
     validation = dict(
         val_cfg=dict(type='ValLoop'),
         val_dataloader=config.test_dataloader,
         val_evaluator=config.test_evaluator,
     )
-    options = {**KEEP_ONE, 'default_hooks.checkpoint.save_best': 'coco/bbox_mAP', **validation}
+    return {**KEEP_ONE, 'default_hooks.checkpoint.save_best': 'coco/bbox_mAP', **validation}
+
+
+def test_saving_the_best_still_works(make_runner, options, tmp_path):
     make_runner(options, work_dir=tmp_path).train()
     best, newest = sorted(tmp_path.glob('*.pth*'))
     assert best.name.startswith('best_coco_bbox_mAP') and newest.name == 'epoch_3.pth'
@@ -149,3 +177,57 @@ def test_saving_the_best_still_works(make_runner, stock_config, tmp_path):
     resumed = make_runner(options, work_dir=tmp_path, resume=True)
     resumed.train()
     assert resumed.message_hub.get_info('best_ckpt') == str(best)
+
+
+def names(folder):
+    return sorted(path.name.removeprefix('best_coco_bbox_') for path in folder.glob('*.pth*'))
+
+
+def test_dying_while_the_best_is_written_keeps_the_best_before(make_runner, options, tmp_path):
+    with dying_in_mid_write(lambda _, path: 'mAP_epoch_2' in path):
+        make_runner(options, work_dir=tmp_path).train()
+    assert names(tmp_path) == ['epoch_2.pth', 'mAP_epoch_1.pth']
+    assert 'bbox_head.retina_reg.bias' in read_state_dict(next(tmp_path.glob('best*')))
+
+    (tmp_path / '.epoch_3.pth.0123abcd.part').touch()  # as SIGKILL leaves it
+    make_runner(options, work_dir=tmp_path, resume=True).train()
+    assert names(tmp_path) == ['epoch_3.pth', 'mAP_epoch_3.pth']
+
+
+@pytest.mark.parametrize('move', [shutil.move, shutil.copytree])
+def test_a_moved_or_copied_folder_resumes_from_its_own_files(make_runner, options, tmp_path, move):
+    old, new = tmp_path / 'old', tmp_path / 'new'
+    make_runner({**options, 'train_cfg.max_epochs': 2}, work_dir=old).train()
+    move(old, new)
+    runner = make_runner(options, work_dir=new, resume=True)
+    runner.train()
+    assert runner._load_from == str(new / 'epoch_2.pth')
+    assert names(new) == ['epoch_3.pth', 'mAP_epoch_3.pth']
+    assert names(old) == ([] if move is shutil.move else ['epoch_2.pth', 'mAP_epoch_2.pth'])
+
+
+@pytest.mark.parametrize('folder_from', ['option', 'config', 'default'])
+def test_the_script_resumes_if_it_can_and_else_starts_from_load_from(
+    stock_config, last, tmp_path, monkeypatch, folder_from
+):
+    def train(epochs, rate):
+        settings = [f'train_cfg.max_epochs={epochs}', f'optim_wrapper.optimizer.lr={rate}']
+        settings += [f'load_from={last}', 'log_level=ERROR']
+        arguments = [str(stock_config), '--resume', '--cfg-options', *settings, *extra]
+        monkeypatch.setattr(sys, 'argv', ['train.py', *arguments])
+        runpy.run_path(str(resource_path('tools') / 'train.py'), run_name='__main__')
+        return read_state_dict(tmp_path / folder / f'epoch_{epochs}.pth')[key]
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv('LOCAL_RANK', '0')  # or the script would set it for good
+    key = 'bbox_head.retina_reg.weight'
+    folder, extra = dict(
+        option=('a', ['--work-dir', 'a']),
+        config=('b', ['work_dir=b']),
+        default=('work_dirs/retinanet', []),
+    )[folder_from]
+    torch.testing.assert_close(train(1, rate=0), read_state_dict(last)[key])
+    (tmp_path / folder / 'epoch_1.pth').rename(first := tmp_path / folder / 'first.pth')
+    (tmp_path / folder / 'last_checkpoint').write_text(str(first))
+    assert not torch.allclose(train(2, rate=0.01), read_state_dict(last)[key])
+    assert not (tmp_path / folder / 'epoch_1.pth').exists()  # the first epoch was not run again

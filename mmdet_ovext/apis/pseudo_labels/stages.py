@@ -11,10 +11,10 @@ import torch
 from mmdet.registry import MODELS
 from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
-from mmengine.runner import Runner, find_latest_checkpoint, set_random_seed
+from mmengine.runner import Runner, set_random_seed
 from torch import Tensor
 
-from ...checkpoints import load_weights, read_state_dict
+from ...checkpoints import latest_checkpoint, load_weights, read_state_dict
 from ...formats import ImageId
 from ...formats.pseudo_labels import Proposal, UnknownBox, write_proposals, write_pseudo_labels
 from ...models.open_world import ForegroundEstimator, ProposalFilter
@@ -55,8 +55,8 @@ def train(photos: Photos, labels: Path | None, start: Path | None, out: Path) ->
     # mmengine shares a run's counters, log and visualizer with any earlier one of the same name.
     name = config.visualizer.name = uuid.uuid4().hex
     config.update(work_dir=str(out.parent / 'training'), experiment_name=name)
-    if saved := find_latest_checkpoint(config.work_dir):
-        config.update(load_from=str(Path(config.work_dir, Path(saved).name)), resume=True)
+    if saved := latest_checkpoint(config.work_dir):
+        config.update(load_from=saved, resume=True)
     _save(Runner.from_cfg(config).train().state_dict(), out)
 
 
