@@ -5,6 +5,11 @@ data_root = __import__('os').environ.get('OVEXT_DATA') or 'data/mine'
 data = dict(data_root=data_root, novel_classes=(), novel_where=dict(split='novel'))
 
 train_dataloader = dict(
-    dataset=dict(data, ann_file='train_base.json', pseudo_file='pseudo/pseudo.json')
+    dataset=dict(
+        data,
+        ann_file='train_base.json',
+        pseudo_file='pseudo/pseudo.json',
+        filter_cfg=dict(filter_empty_gt=False),  # photos with no box teach background
+    )
 )
 val_dataloader = test_dataloader = dict(dataset=data)

@@ -7,6 +7,7 @@ from typing import Any
 
 from mmdet.datasets import CocoDataset
 from mmdet.registry import DATASETS
+from mmengine.logging import print_log
 
 from ..formats import (
     find_photos,
@@ -128,9 +129,17 @@ class BaseNovelDataset(CocoDataset):
             if (item['instances'] or not cfg.get('filter_empty_gt'))
             and min(item['height'], item['width']) >= cfg.get('min_size', 0)
         ]
-        if not kept:
+        boxed = sum(bool(item['instances']) for item in kept)
+        if not (kept if self.test_mode else boxed):
             classes = reprlib.repr(self.metainfo['classes'])
             raise ValueError(f'{self.ann_file}: no image has a box of {classes}')
+        left_out = len(self.data_list) - len(kept)
+        if left_out or not self.test_mode:
+            print_log(
+                f'{self.ann_file}: {len(kept)} images, {boxed} with boxes and {len(kept) - boxed} '
+                f'of background only; filter_cfg leaves out {left_out} more',
+                logger='current',
+            )
         return kept
 
     def get_cat_ids(self, idx: int) -> list[int]:

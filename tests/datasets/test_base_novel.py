@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from mmdet.registry import DATASETS
 from mmengine import Config, init_default_scope
+from mmengine.logging import MMLogger
 from PIL import Image
 
 from mmdet_ovext import config_path
@@ -184,3 +185,26 @@ def test_ov_voc_trains_on_no_novel_box_or_name(shared, monkeypatch):
         for box in raw['annotations']
         if names[box['category_id']] in base
     )
+
+
+@pytest.mark.parametrize(
+    ('name', 'count', 'logged'),
+    [
+        ('own-data', 12, '4 with boxes and 8 of background only; filter_cfg leaves out 0'),
+        ('ov-dquo-mini_clip-r50_ov-voc', 4, 'and 0 of background only; filter_cfg leaves out 8'),
+    ],
+)
+def test_own_empty_photos_are_trained_on_and_counted(tmp_path, monkeypatch, name, count, logged):
+    lines = []
+    monkeypatch.setattr(MMLogger.get_current_instance(), 'log', lambda _, line: lines.append(line))
+    dataset = dict(
+        images=[dict(id=i, file_name='a.png', width=80, height=60) for i in range(12)],
+        annotations=[dict(image_id=i, category_id=1, bbox=[0, 0, 30, 20]) for i in range(4)],
+        categories=[dict(id=1, name='cup', split='base'), dict(id=2, name='yak', split='novel')],
+    )
+    (tmp_path / 'a.json').write_text(json.dumps(dataset))
+    settings = Config.fromfile(config_path(f'ov_dquo/{name}.py')).train_dataloader.dataset
+    settings.update(data_root=str(tmp_path), ann_file='a.json', pseudo_file=None, novel_classes=())
+    init_default_scope('mmdet')
+    assert len(DATASETS.build(settings)) == count
+    assert logged in ''.join(lines)
