@@ -105,6 +105,11 @@ _OTHERS = {
 _UNUSED = _SWIN + r'swin\.layernorm\.'  # transformers 5 saves a final norm that it never runs
 
 
+def is_transformers_layout(state: dict) -> bool:
+    """Tell the weights that transformers saves from those in mmdet's names."""
+    return any(str(key).startswith('model.text_backbone.') for key in state)
+
+
 def from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """Convert the weights that transformers saves. Those in mmdet's layout are returned as given.
 
@@ -113,7 +118,7 @@ def from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
     Raises:
         ValueError: If a head is stored twice with different values, or a part of a weight is amiss.
     """
-    if not any(key.startswith('model.text_backbone.') for key in state):
+    if not is_transformers_layout(state):
         return state
     layers = _count(state, r'model\.decoder\.layers\.')
     extra_level = _count(state, _SWIN + r'hidden_states_norms\.stage')

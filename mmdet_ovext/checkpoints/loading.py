@@ -9,22 +9,24 @@ from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner.checkpoint import CheckpointLoader, load_state_dict
 from torch import Tensor, nn
 
+from .provenance import SIGNATURE, with_known_signatures
+
 _KEYS_SHOWN = 5
 
 
-class StrictLoading(nn.Module):
-    """A base for a model that refuses weights that do not fit, whoever loads them.
+class StrictLoading:
+    """A mixin for a model that refuses weights that do not fit, whoever loads them.
 
     It serves the routes that know no ``StrictLoadHook``, such as mmdet's ``DetInferencer``.
     """
 
-    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
+    def _load_from_state_dict(self: Any, state_dict: dict, prefix: str, *args: Any) -> None:
         # torch and mmengine pass a copy, from which they fill the submodules afterwards.
         keys = [key for key in state_dict if key.startswith(prefix)]
         offered = {key.removeprefix(prefix): state_dict.pop(key) for key in keys}
         fitted = fit_state_dict(self, offered, 'the checkpoint')
         state_dict.update({prefix + key: value for key, value in fitted.items()})
-        super()._load_from_state_dict(state_dict, prefix, *args)
+        super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[misc]
 
 
 def load_weights(model: nn.Module, path: str | Path) -> None:
@@ -81,7 +83,7 @@ def fit_state_dict(
             state = convert(state)
         except ValueError as error:
             raise ValueError(f'{source} does not fit {type(model).__name__}: {error}') from None
-    own = model.state_dict()
+    state, own = with_known_signatures(state), model.state_dict()
     ignored = getattr(model, 'ignored_checkpoint_keys', ())
     offered = {
         key: value
@@ -110,7 +112,7 @@ def fit_state_dict(
 def is_required(model: nn.Module, key: str) -> bool:
     """Tell whether a checkpoint and the model must agree on having this key."""
     ignored = getattr(model, 'ignored_checkpoint_keys', ())
-    return not _matches(key, [*ignored, r'.*num_batches_tracked'])
+    return not _matches(key, [*ignored, r'.*num_batches_tracked', f'.*{SIGNATURE}$'])
 
 
 def _matches(key: str, patterns: Sequence[str]) -> bool:

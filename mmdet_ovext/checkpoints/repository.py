@@ -5,17 +5,22 @@ What the hub's cache holds is read without asking the network.
 """
 
 import json
+import posixpath
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import torch
 from mmengine.runner.checkpoint import CheckpointLoader
+from torch import Tensor
 
 from ..compat.checkpoint_pickles import load_from_local
+from .grounding_dino import is_transformers_layout
 from .loading import state_dict_of
 from .safetensors_file import load_from_safetensors
 
 HUB_PREFIX = 'hf-hub:'
+_CONFIG = 'config.json'
 _INDEX = '.index.json'  # names the shards of the file that it is called after
 _WEIGHT_FILES = tuple(
     name + suffix for name in ('model.safetensors', 'pytorch_model.bin') for suffix in ('', _INDEX)
@@ -38,12 +43,12 @@ def load_from_hub(location: str, map_location: Any = None) -> dict:
     name, _, file = rest.partition('/')
     if not (owner and name):
         raise ValueError(f'{location}: write {HUB_PREFIX}OWNER/NAME or {HUB_PREFIX}OWNER/NAME/FILE')
-    path = _hub_file(f'{owner}/{name}', (file,) if file else _WEIGHT_FILES)
+    path = _hub_file(f'{owner}/{name}', (file,) if file else _WEIGHT_FILES, with_config=True)
     if not path.name.endswith(_INDEX):
-        return _read_file(path, map_location)
+        return _with_settings(_read_file(path, map_location), path)
     folder = ''.join(file.rpartition('/')[:2])
     shards = [_hub_file(f'{owner}/{name}', (folder + shard,)) for shard in _shard_names(path)]
-    return _join(shards, map_location)
+    return _with_settings(_join(shards, map_location), path)
 
 
 @CheckpointLoader.register_scheme('', force=True)
@@ -56,12 +61,40 @@ def load_from_disk(location: str, map_location: Any = None) -> dict:
             raise FileNotFoundError(f'{location} holds none of {", ".join(_WEIGHT_FILES)}')
         path = files[0]
     if not path.name.endswith(_INDEX):
-        return _read_file(path, map_location)
-    return _join([path.with_name(shard) for shard in _shard_names(path)], map_location)
+        return _with_settings(_read_file(path, map_location), path)
+    shards = [path.with_name(shard) for shard in _shard_names(path)]
+    return _with_settings(_join(shards, map_location), path)
 
 
-def _hub_file(repository: str, names: tuple[str, ...]) -> Path:
-    """Return the first of ``names`` that is in the cache, or else the first that the hub has."""
+def split_settings(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict]:
+    """Return the weights alone, and the ``config.json`` that they were read with, if any."""
+    weights = dict(state)
+    stored = weights.pop(_CONFIG, None)
+    return weights, {} if stored is None else json.loads(bytes(stored.tolist()))
+
+
+def _with_settings(checkpoint: dict, path: Path) -> dict:
+    """Add the ``config.json`` beside Grounding DINO's weights to them, as a tensor of bytes.
+
+    The state dict is all that reaches the model on every route, ``DetInferencer``'s among them.
+    """
+    config, state = path.with_name(_CONFIG), checkpoint.get('state_dict', checkpoint)
+    if not (config.is_file() and is_transformers_layout(state)):
+        return checkpoint
+    content = config.read_bytes()
+    try:
+        json.loads(content).keys()
+    except (ValueError, AttributeError):
+        raise ValueError(f'{config} is damaged: it must hold a JSON object') from None
+    state[_CONFIG] = torch.tensor(list(content), dtype=torch.uint8)
+    return checkpoint
+
+
+def _hub_file(repository: str, names: tuple[str, ...], with_config: bool = False) -> Path:
+    """Return the first of ``names`` that is in the cache, or else the first that the hub has.
+
+    ``with_config``, a download brings the ``config.json`` beside the file along.
+    """
     for name in names:
         if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, name), str):
             return Path(cached)
@@ -69,6 +102,9 @@ def _hub_file(repository: str, names: tuple[str, ...]) -> Path:
         for name in names:
             # Without a network this fails at once, where a download would retry for long.
             if huggingface_hub.file_exists(repository, name):
+                config = posixpath.join(posixpath.dirname(name), _CONFIG)
+                if with_config and huggingface_hub.file_exists(repository, config):
+                    huggingface_hub.hf_hub_download(repository, config)
                 return Path(huggingface_hub.hf_hub_download(repository, name))
         cause = f'the hub has no such repository, or it has no {names[0]}'
     except Exception as error:  # each release of the hub's client has its own HTTP library

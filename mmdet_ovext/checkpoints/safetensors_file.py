@@ -1,4 +1,4 @@
-"""``.safetensors`` weights: read wherever mmengine takes a checkpoint, and written for release."""
+"""``.safetensors`` weights: read as a checkpoint, and written for release."""
 
 import json
 from collections.abc import Mapping
@@ -13,12 +13,12 @@ from torch import Tensor
 
 from ..storage import atomic_write, check_version
 from .loading import state_dict_of
+from .provenance import TRAINED_CLASSES, trained_classes
 
 _VERSION_KEY, _VERSION = 'mmdet_ovext_format_version', 1
 _META_KEY = 'mmdet_ovext_meta'
 
 
-@CheckpointLoader.register_scheme(r'.*\.safetensors$')
 def load_from_safetensors(filename: str, map_location: Any = None) -> dict:
     """Read a file of tensors, onto the CPU, in the form of a checkpoint."""
     path = Path(filename).expanduser()
@@ -66,6 +66,14 @@ def publish_weights(checkpoint: str | Path, out: str | Path) -> None:
         tensors[key] = tensor.to(dtype, copy=True)  # a copy unties shared weights
         if not tensors[key].isfinite().all():
             raise ValueError(f'{checkpoint}: {key} is NaN, infinite or too large for fp16')
-    known = stored.get('meta', {}).get('dataset_meta') or {}
+    write_tensors(out, tensors, _class_names(stored.get('meta', {})))
+
+
+def _class_names(meta: dict) -> dict:
+    """Return the part of a checkpoint's meta that names classes. The rest holds paths."""
+    known = meta.get('dataset_meta') or {}
     names = {key: known[key] for key in ('classes', 'base_classes') if key in known}
-    write_tensors(out, tensors, {'dataset_meta': names} if names else None)
+    published: dict = {'dataset_meta': names} if names else {}
+    if (trained := trained_classes(meta)) != trained_classes(published):
+        published[TRAINED_CLASSES] = sorted(trained)
+    return published

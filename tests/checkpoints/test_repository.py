@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from mmdet_ovext.checkpoints import read_state_dict
+from mmdet_ovext.checkpoints.repository import split_settings
 
 STATE = {'a': torch.ones(2), 'b': torch.arange(3.0)}
 WRITERS = {'model.safetensors': save_file, 'pytorch_model.bin': torch.save}
@@ -67,6 +68,14 @@ def test_an_interrupted_download_fetches_only_the_missing_shard(hub, tmp_path):
     hub.clear()
     torch.testing.assert_close(read_state_dict('hf-hub:me/model'), STATE)
     assert hub == ['model-b.safetensors']
+
+
+def test_grounding_dinos_weights_come_from_the_hub_with_their_config(hub, tmp_path):
+    (folder := tmp_path / 'me/model').mkdir(parents=True)
+    save_file({'model.text_backbone.a': torch.ones(1)}, folder / 'model.safetensors')
+    (folder / 'config.json').write_text('{"encoder_attention_heads": 4}')
+    weights, settings = split_settings(read_state_dict('hf-hub:me/model'))
+    assert (list(weights), settings) == (['model.text_backbone.a'], dict(encoder_attention_heads=4))
 
 
 def test_what_is_not_there_is_named(hub, tmp_path):

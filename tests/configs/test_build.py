@@ -11,6 +11,9 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.runner import Runner
 from transformers import BertConfig, BertModel
 
+from mmdet_ovext.models.clip import resnet, vit
+from mmdet_ovext.models.grounding import frozen_bert
+
 # The comparison models take their architecture from the hub, and have tests of their own.
 PATTERN = '(?!_base_|sinks/(owlv2|omdet))'
 
@@ -30,13 +33,15 @@ def build_model(tmp_path_factory):
             cfg.bbox_head.lang_model_name = str(bert)
         if 'model_name' in cfg.backbone:
             cfg.backbone.pretrained = 'random'
-            cfg.backbone.pop('pin_clip', None)  # a hash of the weights
         key = repr(cfg)
         if key not in models:
             with torch.device('meta'), pytest.MonkeyPatch.context() as patch:
                 # Swin and EVA read their rates of stochastic depth from one.
                 patch.setattr(torch, 'linspace', partial(torch.linspace, device='cpu'))
                 patch.setattr(BertModel, 'from_pretrained', lambda _: BertModel(BertConfig()))
+                for module in (resnet, vit):  # hashes of the weights
+                    patch.setattr(module, 'clip_identity', lambda *_: {})
+                patch.setattr(frozen_bert, 'signature', lambda _: None)
                 models[key] = MODELS.build(cfg)
         return models[key]
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ...checkpoints.building import random_fill
 from ...checkpoints.clip_file import read_clip
 from ...checkpoints.loading import fit_state_dict
+from ...checkpoints.provenance import SIGNATURE, from_hex, signature
 from ...storage import digest
 from ..hub import downloaded_folder
 
@@ -88,12 +89,19 @@ def _clip_from_file(name: str, path: str) -> nn.Module:
     return model
 
 
-def clip_digest(clip: nn.Module, wiring: str = '') -> Tensor:
-    """Identify the towers of a model from :func:`load_clip`, and how they are run, in 16 bytes."""
+def clip_identity(clip: nn.Module, pinned: bool, wiring: str = '') -> dict[str, Tensor]:
+    """Identify the towers of a model from :func:`load_clip`, and how they are run.
+
+    Returns:
+        The keyword argument of ``Frozen``: a digest of every weight if ``pinned``, or a signature.
+    """
     state = clip.state_dict()
     keys = sorted(key for key in state if not key.endswith(('logit_scale', 'num_batches_tracked')))
-    identity = digest([wiring, *(state[key] for key in keys)])
-    return torch.tensor(list(bytes.fromhex(identity)), dtype=torch.uint8)
+    weights = [state[key] for key in keys]
+    if pinned:
+        return dict(pin=from_hex(digest([wiring, *weights])))
+    quick = any('QuickGELU' in type(module).__name__ for module in clip.modules())
+    return dict(signature=signature(weights, wiring + ' QuickGELU' * quick))
 
 
 class Frozen(nn.Module):
@@ -104,14 +112,24 @@ class Frozen(nn.Module):
 
     Args:
         net: The network.
-        pin: Its :func:`clip_digest`. Checkpoints then hold it, and load with this CLIP only.
+        pin: A digest of CLIP. Checkpoints must then hold it, and load with this CLIP only.
+        signature: Likewise for any network, except that a checkpoint with none loads too.
     """
 
-    def __init__(self, net: nn.Module, pin: Tensor | None = None) -> None:
+    #: Ends the error for weights that were trained with another network.
+    mismatch = (
+        'CLIP than the one that model.backbone gives: check its model_name, its pretrained and, '
+        'on a ViT, its last_block'
+    )
+
+    def __init__(
+        self, net: nn.Module, *, pin: Tensor | None = None, signature: Tensor | None = None
+    ) -> None:
         super().__init__()
         self._hidden = (net.eval().requires_grad_(False),)
         self.pinned_clip: Tensor | None
         self.register_buffer('pinned_clip', pin)
+        self.register_buffer(SIGNATURE, signature)
 
     @property
     def net(self) -> Any:
@@ -122,10 +140,10 @@ class Frozen(nn.Module):
         return super()._apply(fn, recurse)
 
     def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
-        stored, own = state_dict.get(f'{prefix}pinned_clip'), self.pinned_clip
-        if stored is not None and own is not None and stored.tolist() != own.tolist():
-            raise ValueError(
-                'these weights belong to another CLIP than the one that model.backbone gives: '
-                'check its model_name, its pretrained and, on a ViT, its last_block'
-            )
+        for name in ('pinned_clip', SIGNATURE):
+            stored, own = state_dict.get(prefix + name), getattr(self, name)
+            if stored is not None and own is not None and stored.tolist() != own.tolist():
+                raise ValueError(f'these weights belong to another {self.mismatch}')
+        if (own := getattr(self, SIGNATURE)) is not None:
+            state_dict.setdefault(prefix + SIGNATURE, own)
         super()._load_from_state_dict(state_dict, prefix, *args)

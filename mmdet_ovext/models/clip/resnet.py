@@ -14,7 +14,7 @@ from ...checkpoints.prompt_file import read_region_prompt
 from ...ops import use_fast_layers
 from ...storage import digest
 from ...storage.cache import TensorCache
-from .frozen import Frozen, clip_digest, load_clip
+from .frozen import Frozen, clip_identity, load_clip
 from .last_stage import LastStage
 from .regions import ResNetRegions, project_cells, project_positions
 from .text import TextEncoder
@@ -36,7 +36,7 @@ class CLIPResNet(Frozen):
         learn_prompt: Train it, which adapts the pool from whole images to regions.
         cache_gb: Above 0, training keeps up to this much of its feature maps on disk and rounds
             all of them to fp16. That pays only if the pipeline repeats its images exactly.
-        pin_clip: Record in checkpoints which CLIP weights these are, and load no others'.
+        pin_clip: Identify CLIP by all of its weights, and load no checkpoint that does not.
     """
 
     padded_shape = None  # it takes a batch as it comes
@@ -58,9 +58,9 @@ class CLIPResNet(Frozen):
         visual = clip.get_submodule('visual')
         if not hasattr(visual, 'attnpool'):
             raise ValueError(f'CLIPResNet needs a CLIP with a ResNet, and {model_name!r} has none')
-        pin = clip_digest(clip) if pin_clip else None
+        identity = clip_identity(clip, pin_clip)
         del clip.visual
-        super().__init__(fuse_conv_bn(visual).to(memory_format=torch.channels_last), pin)
+        super().__init__(fuse_conv_bn(visual).to(memory_format=torch.channels_last), **identity)
         use_fast_layers(self.net)
         table = self.net.attnpool.positional_embedding
         self.region_prompt = nn.Parameter(table.float().clone(), requires_grad=learn_prompt)

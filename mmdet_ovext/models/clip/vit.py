@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...ops.linear import FastLinearCalls
 from .dense import DenseViT
-from .frozen import Frozen, clip_digest, load_clip
+from .frozen import Frozen, clip_identity, load_clip
 from .regions import REGIONS_PER_BATCH, to_cells
 from .roi_align import roi_align_weights
 from .table import TextTable
@@ -55,7 +55,7 @@ class CLIPViT(Frozen):
         last_block: See ``DenseViT``. Fine-tuned weights need the one they were trained with.
         templates: Prompt templates for class names; see :func:`prompt_templates`.
         text_table: A file of ready-made embeddings, which come before the text tower's.
-        pin_clip: Record in checkpoints the CLIP weights and ``last_block``, and load no others'.
+        pin_clip: Identify CLIP by all of its weights, and load no checkpoint that does not.
     """
 
     def __init__(
@@ -71,8 +71,8 @@ class CLIPViT(Frozen):
         pin_clip: bool = False,
     ) -> None:
         clip, tokenizer = load_clip(model_name, pretrained)
-        pin = clip_digest(clip, last_block) if pin_clip else None
-        super().__init__(DenseViT(clip.visual, image_size, last_block), pin)
+        identity = clip_identity(clip, pin_clip, last_block)
+        super().__init__(DenseViT(clip.visual, image_size, last_block), **identity)
         del clip.visual
         if not all(0 <= index < self.net.depth for index in out_indices):
             raise ValueError(

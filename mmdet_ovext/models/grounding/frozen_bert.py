@@ -10,6 +10,7 @@ from mmdet.registry import MODELS
 from torch import Tensor
 from transformers.utils import logging
 
+from ...checkpoints.provenance import signature
 from ...storage import digest
 from ..clip.frozen import Frozen
 from ..hub import downloaded_folder
@@ -35,7 +36,11 @@ class FrozenBert(BlockBert):
     def _build_encoder(self, config: transformers.BertConfig, add_pooling_layer: bool) -> Any:
         source = downloaded_folder(self.name, *BERT_FILES, 'model.safetensors') or self.name
         with _quiet_transformers():
-            encoder: Any = Frozen(transformers.BertModel.from_pretrained(source))
+            bert = transformers.BertModel.from_pretrained(source)
+        weights = dict(bert.named_parameters())
+        used = sorted(key for key in weights if not key.startswith('pooler.'))
+        encoder: Any = Frozen(bert, signature=signature(weights[key] for key in used))
+        encoder.mismatch = f'BERT than {self.name}, which model.language_model.name gives'
         encoder.language_dim = config.hidden_size
         return encoder
 

@@ -15,11 +15,13 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ...checkpoints.grounding_dino import IGNORED_KEYS, from_transformers
+from ...checkpoints.repository import split_settings
 from ...ops import use_fast_layers
 from ...ops.blocks import by_rows
 from .block_prompt import BlockPrompt, collate_prompts, encode_prompts
 from .discard import select_detections
 from .fusion import attention_shares, fuse
+from .repository_settings import check_repository_settings
 from .sink_detector import NameIds, SinkDetector
 from .sinks import Sinks
 from .text_encoder import BlockBert
@@ -78,6 +80,9 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
 
         mmdet's fine-tuning configs learn a scale, starting from a checkpoint that has none.
         """
+        state, settings = split_settings(state)
+        if settings:
+            check_repository_settings(self, settings)
         state, heads = from_transformers(state), 'bbox_head.cls_branches'
         if any(key.startswith(heads) for key in state):
             return state

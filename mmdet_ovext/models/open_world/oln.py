@@ -7,12 +7,13 @@ from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from torch import Tensor
 
+from ...checkpoints import StrictLoading
 from ...ops import use_fast_layers
 from .soco import load_soco
 
 
 @MODELS.register_module()
-class OLN(TwoStageDetector):
+class OLN(StrictLoading, TwoStageDetector):
     """Faster R-CNN that scores a box by how well it is placed. Every prediction has the label 0.
 
     Args:

@@ -13,6 +13,7 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_flip
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from ...checkpoints import StrictLoading
 from ...ops import use_fast_layers
 from ..clip.regions import Regions
 from ..samples import prompted_names, shared_names, store_answers
@@ -46,7 +47,7 @@ class View(NamedTuple):
 
 
 @MODELS.register_module()
-class OVDQUO(DINO):
+class OVDQUO(StrictLoading, DINO):
     """Detects the classes that each data sample names in its ``text``.
 
     Args:

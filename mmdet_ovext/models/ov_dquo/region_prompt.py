@@ -11,6 +11,7 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from ...checkpoints import StrictLoading
 from ..clip.regions import Regions
 from ..samples import prompted_names, shared_names, store_answers
 from .scoring import LOGIT_SCALE, cosine
@@ -31,7 +32,7 @@ def naming_loss(regions: Regions, text: Tensor, targets: Targets) -> Tensor:
 
 
 @MODELS.register_module()
-class RegionPromptLearner(BaseDetector):
+class RegionPromptLearner(StrictLoading, BaseDetector):
     """Learns a region prompt with no detector around it.
 
     Its checkpoint is a ``region_prompt`` for ``CLIPResNet``. Regions are pooled from C5, where

@@ -92,3 +92,16 @@ def test_a_downloaded_hub_model_equals_open_clips(tiny_clip, oracle, monkeypatch
     clip, _ = load_clip('hf-hub:some/clip')
     assert_close(clip.state_dict(), oracle.state_dict(), atol=0, rtol=0)
     assert torch.equal(clip.attn_mask, oracle.attn_mask)
+
+
+def test_weights_load_with_their_own_clip_only_by_default(tiny_clip, oracle, tmp_path):
+    path, state = tmp_path / 'weights.safetensors', CLIPResNet(tiny_clip).state_dict()
+    save_file({**state, 'region_prompt': state['region_prompt'] + 1}, path)
+    torch.save({k: x.half() for k, x in oracle.state_dict().items()}, tmp_path / 'half.pt')
+    load_weights(same := CLIPResNet(tiny_clip, pretrained=str(tmp_path / 'half.pt')), path)
+    assert_close(same.region_prompt, state['region_prompt'] + 1)
+    other = CLIPResNet(tiny_clip, pretrained='random')
+    with pytest.raises(ValueError, match='belong to another CLIP'):
+        load_weights(other, path)
+    other.load_state_dict(dict(region_prompt=state['region_prompt']))  # these name no CLIP
+    assert_close(other.region_prompt, state['region_prompt'])

@@ -20,7 +20,7 @@ def test_maps_equal_open_clips(backbone, oracle, images):
 
 
 def test_clip_is_hidden_from_checkpoints_and_optimisers_but_follows_conversions(backbone):
-    assert list(backbone.state_dict()) == ['region_prompt']
+    assert list(backbone.state_dict()) == ['region_prompt', 'frozen_signature']
     assert [p.requires_grad for p in backbone.parameters()] == [False]
     assert backbone.text(['cat']).dtype == torch.float32
     backbone.double()

@@ -111,7 +111,7 @@ def test_text_equals_open_clips(name):
     tokens = open_clip.tokenize(['a cat', 'a traffic light'], 32)
     expected = open_clip.create_model(name).encode_text(tokens, normalize=True)
     assert_close(backbone.text(['cat', 'traffic_light']), expected)
-    assert not list(backbone.parameters()) and not backbone.state_dict()
+    assert not list(backbone.parameters()) and list(backbone.state_dict()) == ['frozen_signature']
 
 
 @pytest.mark.parametrize(

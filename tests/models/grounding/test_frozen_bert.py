@@ -1,4 +1,5 @@
 import copy
+import shutil
 
 import pytest
 import torch
@@ -38,10 +39,21 @@ def test_each_name_goes_through_bert_once(frozen):
 
 
 def test_checkpoints_and_optimisers_never_see_it(frozen):
-    assert not frozen.state_dict() and not list(frozen.parameters())
+    assert list(frozen.state_dict()) == ['language_backbone.body.frozen_signature']
+    assert not list(frozen.parameters())
     assert not copy.deepcopy(frozen).train().bert.training
 
 
 def test_a_training_prompt_past_the_limit_is_refused(frozen):
     with pytest.raises(ValueError, match='has 258 tokens, and the model reads 256'):
         frozen(['cat. ' * 128])
+
+
+def test_weights_load_with_their_own_bert_only(frozen, small_bert, tmp_path):
+    shutil.copytree(small_bert, tmp_path / 'tuned')
+    bert = copy.deepcopy(frozen.bert)
+    bert.encoder.layer[0].output.dense.weight.mul_(1.1)
+    bert.save_pretrained(tmp_path / 'tuned')
+    FrozenBert(small_bert, **OPTIONS).load_state_dict(frozen.state_dict())
+    with pytest.raises(ValueError, match='another BERT than .*tuned'):
+        FrozenBert(str(tmp_path / 'tuned'), **OPTIONS).load_state_dict(frozen.state_dict())

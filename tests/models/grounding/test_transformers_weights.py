@@ -1,9 +1,11 @@
 """Weights that transformers saved give transformers' own outputs, and the published scores."""
 
 import copy
+import json
 import math
 import os
 import re
+import shutil
 import sys
 import urllib.request
 from functools import cache, partial
@@ -200,6 +202,24 @@ def test_a_faulty_key_is_named(saved, key, value, fault):
     state = {key: value for key, value in state.items() if value is not None}
     with pytest.raises(ValueError, match=f'my file does not fit .*{fault}'):
         build_with_weights(partial(build_ours, model.config), state, 'my file')
+
+
+@pytest.mark.parametrize(
+    ('change', 'fault'),
+    [
+        (dict(encoder_attention_heads=4, encoder_n_points=8), 'encoder_attention_heads=4, where'),
+        (dict(decoder_attention_heads=16, decoder_n_points=2), 'decoder_attention_heads=16, where'),
+        (dict(text_config=dict(num_attention_heads=3)), 'text_config.num_attention_heads=3'),
+        (dict(positional_embedding_temperature=10000), 'model.positional_encoding amounts to 20'),
+    ],
+)
+def test_settings_that_leave_no_trace_in_the_weights_must_agree(saved, tmp_path, change, fault):
+    folder = shutil.copytree(saved('gdino-t').folder, tmp_path / 'theirs')
+    settings = json.loads((folder / 'config.json').read_text())
+    (folder / 'config.json').write_text(json.dumps(settings | change))
+    for inferencer, weights in ((OVInferencer, ''), (DetInferencer, 'model.safetensors')):
+        with pytest.raises(ValueError, match=f'its config.json has .*{fault}'):
+            inferencer(str(folder / 'config.py'), str(folder / weights), 'cpu')
 
 
 def test_a_head_under_both_of_its_names_must_agree(saved):

@@ -18,6 +18,7 @@ from mmdet_ovext.paths import resource_path
 
 MINI = config_path('ov_dquo/ov-dquo-mini_clip-r50_ov-voc.py')
 BGFP = config_path('ov_dquo/ov-dquo-mini_clip-r50_bgfp-voc.py')
+SIGNATURE = 'backbone.frozen_signature'
 CLASSES = ('bird', 'bus', 'cat', 'cow', 'motorbike', 'person', 'sofa', 'cup')
 # Model-labelled boxes.
 PHOTOS = [
@@ -97,7 +98,7 @@ custom_hooks = [dict(type='Killer')]
     assert {int(state['step']) for state in last['optimizer']['state'].values()} == {6}
     assert last['meta']['dataset_meta']['classes'] == ('cat', 'person', 'cup')
     prompt = 'backbone.region_prompt'
-    assert [key for key in last['state_dict'] if key.startswith('backbone')] == [prompt]
+    assert [key for key in last['state_dict'] if key.startswith('backbone')] == [prompt, SIGNATURE]
     for key in (prompt, 'text_projection.layers.0.weight', 'denoising.label_embedding.weight'):
         assert not torch.equal(first['state_dict'][key], last['state_dict'][key])
 
@@ -112,7 +113,8 @@ def test_a_region_prompt_trains_from_its_config(run_tool, voc, tmp_path):
     found = metrics(run_tool('train.py', config, '--work-dir', tmp_path, env=env), 'val')
     assert found['coco/base_ap'] == found['coco/novel_ap'] == 1  # true boxes, rightly named
     state = CheckpointLoader.load_checkpoint(str(tmp_path / 'epoch_1.pth'))['state_dict']
-    assert {key: x.shape for key, x in state.items()} == {'backbone.region_prompt': (50, 2048)}
+    shapes = {key: x.shape for key, x in state.items()}
+    assert shapes == {'backbone.region_prompt': (50, 2048), SIGNATURE: (16,)}
 
 
 def test_the_shipped_head_finds_base_and_novel_objects(run_tool, voc):
@@ -148,6 +150,20 @@ def test_mmdets_inferencer_runs_the_config_and_a_caption_is_refused(monkeypatch)
     assert inferencer(cat, texts=[['bus', 'cat']])['predictions'][0]['labels'][0] == 1
     with pytest.raises(ValueError, match='looks like several classes'):
         inferencer(cat, texts='cat. bus', custom_entities=True)
+
+
+def test_mmdets_inferencer_refuses_weights_that_do_not_fit():
+    config = Config.fromfile(MINI)
+    config.model.decoder.num_layers = 4
+    with pytest.raises(ValueError, match=r'does not fit OVDQUO: \d+ keys missing \(bbox_head'):
+        DetInferencer(config, str(resource_path('weights/ov-dquo-mini.safetensors')), 'cpu')
+
+
+def test_the_shipped_head_refuses_another_clip():
+    config = Config.fromfile(MINI)
+    config.model.backbone.pretrained = 'random'
+    with pytest.raises(ValueError, match='belong to another CLIP'):
+        DetInferencer(config, str(resource_path('weights/ov-dquo-mini.safetensors')), 'cpu')
 
 
 def test_one_rank_two_ranks_and_the_results_file_give_the_same_bgfp(run_tool, voc, tmp_path):
