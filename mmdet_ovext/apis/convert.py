@@ -39,6 +39,7 @@ RELEASES = {  # by the width of CLIP's embeddings
 }
 WEIGHTS = ('ema_model', 'model')  # a checkpoint's entries, in order of preference
 WILDCARD = 'object'
+MAX_TOKENS = 15  # the release's text_len
 TEXT_PROJECTION = 'text_projection.layers.0.weight'
 
 BENCHMARK = """\
@@ -152,7 +153,7 @@ def _convert_detector(
     if text_tower:
         clip.update(_text_tower(text_tower))
 
-    release = RELEASES.get(width)
+    release, chosen = RELEASES.get(width), bool(config)
     if config:
         read_config(Path(config))  # for its errors
         base, backbone = repr(str(Path(config).resolve())), []
@@ -163,7 +164,8 @@ def _convert_detector(
     else:
         raise ValueError(f'{checkpoint} is none of the four released models: give --config')
     if is_resnet:
-        backbone += ["templates='imagenet'", 'max_tokens=15', 'region_prompt=None']
+        tokens = int(getattr(args, 'text_len', MAX_TOKENS))
+        backbone += ["templates='imagenet'", f'max_tokens={tokens}', 'region_prompt=None']
     else:
         table = "folder + '/text.safetensors'" if text_table else 'None'
         backbone += [f'text_table={table}']
@@ -186,7 +188,7 @@ def _convert_detector(
     except (ValueError, KeyError, TypeError) as error:
         cause = str(error).replace(str(folder / 'clip.safetensors'), 'its CLIP')
         raise ValueError(f'{checkpoint} is not the model of {config}: {cause}') from error
-    _warn_of_other_settings(args, settings, checkpoint)
+    _check_vit_settings(args, settings.backbone, checkpoint, chosen=chosen)
     write_tensors(folder / 'detector.safetensors', _own_copies(detector))
 
 
@@ -218,18 +220,16 @@ def _own_copies(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return {key: value.detach().clone() for key, value in state.items()}
 
 
-def _warn_of_other_settings(args: Any, model: Any, checkpoint: str) -> None:
-    """Compare the options that no weight's shape reveals. The release itself ignores ``args``."""
-    backbone = model.backbone
-    if 'image_size' in backbone:
-        ours = dict(
-            resolution=[backbone.image_size] * 2, backbone_out_indice=list(backbone.out_indices)
-        )
-    else:
-        ours = dict(text_len=backbone.max_tokens)
+def _check_vit_settings(args: Any, backbone: Any, checkpoint: str, *, chosen: bool) -> None:
+    """Compare the options that no weight's shape reveals. A ``chosen`` config may overrule them."""
+    if 'image_size' not in backbone:
+        return
+    ours = dict(
+        resolution=[backbone.image_size] * 2, backbone_out_indice=list(backbone.out_indices)
+    )
     for name, value in ours.items():
-        if (theirs := getattr(args, name, value)) != value:
-            warnings.warn(
-                f'{checkpoint} was trained with {name}={theirs}, and benchmark.py has {value}',
-                stacklevel=1,
-            )
+        if (theirs := list(getattr(args, name, value))) != value:
+            fault = f'{checkpoint} was trained with {name}={theirs}, and benchmark.py has {value}'
+            if not chosen:
+                raise ValueError(f'{fault}: give a config with the settings to use as --config')
+            warnings.warn(fault, stacklevel=1)

@@ -12,7 +12,7 @@ from safetensors import safe_open
 from torch.testing import assert_close
 
 from mmdet_ovext import OVInferencer, config_path
-from mmdet_ovext.apis.convert import RELEASES, convert_release
+from mmdet_ovext.apis.convert import RELEASES, Release, convert_release
 from ovext.cli import main
 
 PHOTO = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
@@ -272,6 +272,24 @@ def test_a_run_with_other_settings_is_pointed_out(vit, tmp_path):
         convert_release(
             tmp_path / 'run.pth', tmp_path / 'out', config=config, text_table=tmp_path / 'table.pt'
         )
+
+
+def test_a_run_with_other_settings_than_a_released_models_is_refused(vit, tmp_path, monkeypatch):
+    state, config = vit
+    clip = Config.fromfile(config).model.backbone.model_name
+    monkeypatch.setitem(RELEASES, 24, Release(config.name, clip, 8))
+    monkeypatch.setattr('mmdet_ovext.apis.convert.config_path', lambda _: config)
+    monkeypatch.setattr('mmdet_ovext.config_path', lambda n: str(config) if config.name in n else n)
+    torch.save(dict(model=state, args=Namespace(resolution=[96, 96])), tmp_path / 'run.pth')
+    with pytest.raises(ValueError, match=r'resolution=\[96, 96\], .* as --config'):
+        convert_release(tmp_path / 'run.pth', tmp_path / 'out', text_table=tmp_path / 'table.pt')
+
+
+def test_sentences_are_cut_as_in_the_run(resnet, tmp_path):
+    state, config = resnet
+    torch.save(dict(model=state, args=Namespace(text_len=25)), tmp_path / 'run.pth')
+    convert_release(tmp_path / 'run.pth', tmp_path / 'out', config=config)
+    assert Config.fromfile(tmp_path / 'out/benchmark.py').model.backbone.max_tokens == 25
 
 
 @pytest.mark.parametrize('width', RELEASES)
