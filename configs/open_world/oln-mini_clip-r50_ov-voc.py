@@ -97,7 +97,7 @@ train_dataloader = dict(dataset=dict(pseudo_file=None))
 val_evaluator = test_evaluator = dict(type='ProposalRecallMetric')
 optim_wrapper = dict(type='OptimWrapper', optimizer=dict(type='AdamW', lr=1e-3, weight_decay=0.05))
 param_scheduler = [
-    dict(type='LinearLR', start_factor=0.04, end=50, by_epoch=False),
+    dict(type='WarmupLR', start_factor=0.04, steps=50, by_epoch=False),
     dict(type='CosineAnnealingLR', eta_min=1e-5, by_epoch=False),  # ends with the last epoch
 ]
 train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=2, val_interval=2)
@@ -112,8 +112,8 @@ pseudo_labels = dict(
         min_area=0.01,
         max_area=0.98,
         max_aspect=4,
-        max_known_iou=0.5,
-        max_inside_known=0.8,
+        max_known_iou=0.3,  # more is a loose box around a labelled object
+        max_inside_known=0.5,  # more is mostly that object
         known_iou_power=0.5,
         nms_iou=0.4,
         max_per_image=3,

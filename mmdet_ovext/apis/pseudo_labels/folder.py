@@ -41,7 +41,7 @@ def claim_folder(out: Path, inputs: dict[str, str]) -> Iterator[bool]:
         raise ValueError(f'{out} is in use by another run of pseudo-label') from None
     with lock:
         earlier = _read_record(out)
-        resumes = any(path for pattern in RESULTS for path in out.glob(pattern))
+        resumes = _has_results(out)
         if resumes and (changed := [key for key in record if earlier[key] != record[key]]):
             raise ValueError(
                 f'{out} holds a run that differs in its {" and ".join(changed)}: choose another '
@@ -49,6 +49,15 @@ def claim_folder(out: Path, inputs: dict[str, str]) -> Iterator[bool]:
             )
         write_json(out / RECORD, record)
         yield resumes
+
+
+def recorded_inputs(out: Path) -> dict:
+    """Return the hashes of the run in ``out``, if it has results to go on from."""
+    return _read_record(out) if _has_results(out) else {}
+
+
+def _has_results(out: Path) -> bool:
+    return any(path for pattern in RESULTS for path in out.glob(pattern))
 
 
 def _read_record(out: Path) -> dict:

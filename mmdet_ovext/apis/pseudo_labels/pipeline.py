@@ -6,13 +6,7 @@ from pathlib import Path
 
 from mmengine.registry import init_default_scope
 
-from ...formats import (
-    FilePath,
-    read_annotations,
-    read_pseudo_labels,
-    split_classes,
-    with_local_names,
-)
+from ...formats import FilePath, read_annotations, read_pseudo_labels, with_local_names
 from ...formats.pseudo_labels import Proposal, UnknownBox, read_proposals
 from ...media.images import read_image
 from ...paths import config_path
@@ -22,7 +16,7 @@ from . import stages
 from .folder import FORMAT_VERSION, claim_folder
 from .photos import Photos, by_image, known_objects
 from .report import novel_objects, score_estimator, score_labels
-from .settings import read_settings
+from .settings import choose_classes, hash_settings, read_settings, settings_for_folder
 
 DEFAULT_CONFIG = 'open_world/oln-mini_clip-r50_ov-voc.py'
 LABELS, WEIGHTS, ESTIMATOR = 'pseudo.json', 'oln.pth', 'estimator.pth'
@@ -70,17 +64,11 @@ def pseudo_label(
     dataset = read_annotations(ann_path, subset='train', images=images)
     dataset = with_local_names(dataset, images, ann_path)
     out, images = Path(out_dir).absolute(), Path(dataset['photo_folder'])
-    marked = any(category.get('split') == 'novel' for category in dataset['categories'])
-    base, novel = split_classes(
-        dataset,
-        ann_path,
-        base_classes=base_classes,
-        novel_classes=novel_classes,
-        novel_where=dict(split='novel') if marked else None,
-    )
+    base, novel = choose_classes(dataset, ann_path, base_classes, novel_classes)
     config = config or config_path(DEFAULT_CONFIG)
     known = known_objects(dataset, base, ann_path)
-    photos = Photos(known, out / 'known.json', Path(images).absolute(), read_settings(config))
+    settings = settings_for_folder(read_settings(config), out)
+    photos = Photos(known, out / 'known.json', Path(images).absolute(), settings)
     seed_boxes = None if seeds is None else read_proposals(seeds, photos.sizes, ann_path)
     if soco_weights:
         photos.config.model.soco_weights = str(soco_weights)
@@ -149,16 +137,11 @@ def _fingerprint(
     for path in photos.paths.values():
         if not path.is_file():
             raise FileNotFoundError(f'{path}: no such photo, which {ann_path} lists')
-    settings = photos.config.to_dict()
-    starts = [settings['model'].pop('soco_weights', None), settings.pop('load_from', None)]
-    for key in ('data_root', 'val_dataloader'):
-        settings.pop(key, None)
-    for key in ('train_dataloader', 'test_dataloader'):  # the stages bring their own data sets
-        settings[key]['dataset'] = settings[key]['dataset']['pipeline']
+    starts = [photos.config.model.get('soco_weights'), photos.config.get('load_from')]
     return {
         'base boxes': hash_json(photos.known),
         'photos': _hash_files(photos.paths.values()),
-        'config': hash_json(settings),
+        'config': hash_settings(photos.config),
         'initial weights': hash_json(
             [x if not x or '://' in x else _hash_files([x]) for x in starts]
         ),

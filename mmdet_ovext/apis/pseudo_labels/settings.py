@@ -1,20 +1,56 @@
-"""The ``pseudo_labels`` part of a config, checked before the training that would come first."""
+"""A run's classes and config, checked before the training that would come first."""
 
+import copy
 import dataclasses
-from collections.abc import Collection
+import itertools
+import warnings
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
-from ...formats import FilePath
+from ...formats import FilePath, split_classes
 from ...formats.records import field, is_number
 from ...models.open_world import ProposalFilter
+from ...storage import hash_json
 from ..model_index import read_config
+from .folder import recorded_inputs
 
 KEYS = ('filter', 'boxes_per_image', 'seeds_per_image', 'estimator', 'later_rounds')
 FILTER_KEYS = tuple(option.name for option in dataclasses.fields(ProposalFilter))
 ESTIMATOR_KEYS = ('rank', 'centre', 'num_images')
+LIMITS_IN_0_3 = dict(max_known_iou={0.3: 0.5}, max_inside_known={0.5: 0.8})  # by today's value
+TYPES_IN_0_3 = dict(
+    LoadPicture='LoadImageFromFile', ReplaySchedulerHook='ParamSchedulerHook', WarmupLR='LinearLR'
+)
+
+
+def choose_classes(
+    dataset: dict, path: FilePath, base: Sequence[str] | None, novel: Sequence[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the base and the novel names, holding out what ``ovext split`` marked as novel.
+
+    Raises:
+        ValueError: LVIS's rare classes would be learned from, and nobody has said so.
+    """
+    categories = dataset['categories']
+    marked = any(category.get('split') == 'novel' for category in categories)
+    where = dict(split='novel') if marked else None
+    chosen = split_classes(dataset, path, base_classes=base, novel_classes=novel, novel_where=where)
+    boxed = {box['category_id'] for box in dataset['annotations']}
+    rare = [
+        c['name']
+        for c in categories
+        if c.get('frequency') == 'r' and 'split' not in c and c['id'] in boxed
+    ]
+    if base is None and (leaked := [name for name in rare if name not in chosen[1]]):
+        raise ValueError(
+            f"{path} has boxes of {len(leaked)} of LVIS's rare classes, such as {leaked[0]!r}, "
+            'which OV-LVIS holds out: give the train.json of `ovext split --benchmark ov-lvis`, or '
+            'name the classes to learn from with --base-classes'
+        )
+    return chosen
 
 
 def read_settings(path: FilePath) -> Config:
@@ -38,6 +74,52 @@ def read_settings(path: FilePath) -> Config:
     except ValueError as error:
         raise ValueError(f'{path}: pseudo_labels: {error}') from None
     return config
+
+
+def hash_settings(config: Config) -> str:
+    """Hash all of a config that the labels depend on, less its data and its initial weights."""
+    settings = config.to_dict()
+    settings['model'].pop('soco_weights', None)
+    for key in ('load_from', 'data_root', 'val_dataloader'):
+        settings.pop(key, None)
+    for key in ('train_dataloader', 'test_dataloader'):  # the stages bring their own data sets
+        settings[key]['dataset'] = settings[key]['dataset']['pipeline']
+    return hash_json(settings)
+
+
+def settings_for_folder(config: Config, out: Path) -> Config:
+    """Return ``config``, with the defaults of release 0.3.0 if that started the run in ``out``."""
+    recorded = recorded_inputs(out).get('config')
+    if recorded in (None, hash_settings(config)):
+        return config
+    earlier = copy.deepcopy(config)
+    _restore_types(list(earlier.values()))
+    limits = earlier.pseudo_labels.filter
+    # A limit at today's default may be inherited, or may be the config's own.
+    choices = [{limits[k], old.get(limits[k], limits[k])} for k, old in LIMITS_IN_0_3.items()]
+    for values in itertools.product(*choices):
+        limits.update(dict(zip(LIMITS_IN_0_3, values, strict=True)))
+        if recorded == hash_settings(earlier):
+            warnings.warn(
+                f'{out} was started by mmdet_ovext 0.3.0, and goes on with the filter and the '
+                'warm-up of that release: for the present ones, choose another output',
+                stacklevel=2,
+            )
+            return earlier
+    return config
+
+
+def _restore_types(node: Any) -> None:
+    """Put back, in place, the components that release 0.3.0's configs named."""
+    if isinstance(node, dict):
+        if node.get('type') == 'WarmupLR':
+            node['end'] = node.pop('steps', None)
+        if node.get('type') in TYPES_IN_0_3:
+            node['type'] = TYPES_IN_0_3[node['type']]
+        node = list(node.values())
+    if isinstance(node, list | tuple):
+        for child in node:
+            _restore_types(child)
 
 
 def _check(settings: Any) -> None:

@@ -269,6 +269,19 @@ def test_a_class_marked_as_novel_is_never_learned_from(root):
         label(root, 'new', novel_classes=())
 
 
+def test_lviss_rare_classes_are_learned_from_only_if_named(root):
+    def as_lvis(dataset):
+        for category, frequency in zip(dataset['categories'], 'fr', strict=True):
+            category['frequency'] = frequency
+
+    edit(root / 'train.json', as_lvis)
+    with pytest.raises(ValueError, match="1 of LVIS's rare classes, such as 'pallet'"):
+        label(root, 'new', novel_classes=())
+    assert label(root) == read_json(root / 'out/report.json')  # held out by name
+    with pytest.raises(ValueError, match='differs in its base boxes'):
+        label(root, novel_classes=(), base_classes=['crate', 'pallet'])
+
+
 @pytest.mark.parametrize('content', [dict(format_version=1, lr=0.1), ['a list']])
 def test_another_programs_run_json_is_left_alone(root, content):
     write_json(root / 'theirs/run.json', content)

@@ -1,6 +1,8 @@
 import pytest
 import torch
+from mmengine import Config
 
+from mmdet_ovext import config_path
 from mmdet_ovext.models.open_world import ProposalFilter
 
 SETTINGS = dict(
@@ -57,3 +59,13 @@ def test_boxes_are_clipped_and_need_an_area():
     boxes = [[-9, 60, 50, 130], [300, 0, 350, 50], [5, 5, 5, 5]]
     assert keep(boxes, min_area=0)[0] == [[0, 60, 50, 100]]
     assert keep([]) == ([], [])
+
+
+def test_by_default_a_box_that_is_mostly_a_labelled_object_is_not_unknown():
+    config = Config.fromfile(config_path('open_world/oln-mini_clip-r50_ov-voc.py'))
+    settings = dict(config.pseudo_labels.filter, nms_iou=1, max_per_image=9)
+    animal, around, astride = [40, 20, 120, 80], [20, 0, 140, 100], [90, 20, 140, 70]
+    beside = [110, 40, 170, 100]
+    assert keep([around, astride, beside], known=[animal], **settings)[0] == [beside]
+    rider, motorbike = [80, 0, 120, 60], [40, 30, 160, 100]
+    assert keep([motorbike], known=[rider], **settings)[0] == [motorbike]
