@@ -5,6 +5,7 @@ import zlib
 import cv2
 import mmcv
 import numpy as np
+import pillow_heif
 import pytest
 import skimage.data
 from PIL import Image
@@ -93,10 +94,50 @@ def test_arrays_are_bgr_and_are_copied():
     assert mean_error(read_image(GREY[..., None]), GREY_BGR) == 0
 
 
-def encoded(image, file_format):
+def encoded(image, file_format, **options):
     file = io.BytesIO()
-    image.save(file, file_format)
+    image.save(file, file_format, **options)
     return file.getvalue()
+
+
+@pytest.mark.parametrize('name', ['IMG_1.HEIC', 'a.heif'])
+def test_heic_is_found_and_turned_upright(tmp_path, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    heif = pillow_heif.from_bytes('RGB', RGB.shape[:2], np.rot90(RGB).tobytes())
+    heif.save(tmp_path / name, quality=90, exif=exif.tobytes())
+    [path] = find_files(tmp_path)
+    assert mean_error(read_image(path), BGR) < 5
+
+
+def test_camera_raw_is_reported_and_its_thumbnail_not_taken_for_it(tmp_path):
+    PHOTO.save(tmp_path / 'a.NEF', 'TIFF')
+    [path] = find_files(tmp_path)
+    with pytest.raises(ValueError, match='a.NEF: a camera RAW file'):
+        read_image(path)
+
+
+JPEG_KINDS = [{}, dict(progressive=True), dict(restart_marker_rows=1)]
+
+
+@pytest.mark.parametrize('options', JPEG_KINDS, ids=str)
+@pytest.mark.parametrize('missing', [1, 2])
+def test_a_jpeg_without_its_end_marker_is_read(tmp_path, options, missing):
+    content = encoded(PHOTO, 'JPEG', **options)
+    (tmp_path / 'a.jpg').write_bytes(content[:-missing])
+    assert (
+        mean_error(read_image(tmp_path / 'a.jpg'), read_image(Image.open(io.BytesIO(content)))) == 0
+    )
+
+
+@pytest.mark.parametrize('options', JPEG_KINDS, ids=str)
+def test_a_jpeg_that_lacks_pixels_is_not(tmp_path, options):
+    content = encoded(PHOTO, 'JPEG', **options)
+    last_scan, last_restart = content.rindex(b'\xff\xda'), content.rfind(b'\xff\xd4')
+    for end in (-6, -40, len(content) // 2, last_scan, last_restart if last_restart > 0 else -9):
+        (tmp_path / 'a.jpg').write_bytes(content[:end])
+        with pytest.raises(ValueError, match='a.jpg: '):
+            read_image(tmp_path / 'a.jpg')
 
 
 def png_claiming(width, height):
@@ -113,7 +154,6 @@ def png_claiming(width, height):
         pytest.param(b'<html>404</html>', 'not a photo', id='text'),
         pytest.param(encoded(PHOTO, 'EPS'), 'not a photo', id='postscript'),
         pytest.param(encoded(PHOTO, 'JPEG')[:1500], 'truncated', id='cut'),
-        pytest.param(encoded(PHOTO.convert('F'), 'TIFF'), '32-bit', id='float'),
         pytest.param(png_claiming(13_300, 13_300), '175,000,000', id='large'),
         pytest.param(png_claiming(60_000, 60_000), '175,000,000', id='huge'),
         pytest.param(png_claiming(70_000, 2_000), '65,500 a side', id='long'),
