@@ -1,27 +1,27 @@
-"""Read and write video files through OpenCV, one frame at a time."""
+"""Read and write video files, one frame at a time. PyAV is imported when the first is opened."""
 
-import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from .images import check_size
+if TYPE_CHECKING:
+    from .decoding import Damage
 
 SUFFIXES = (
-    *('.mp4', '.m4v', '.mov', '.avi', '.mkv', '.webm', '.mpg', '.mpeg'),
-    *('.wmv', '.flv', '.3gp', '.ts', '.mts', '.m2ts', '.h264'),
+    *('.mp4', '.m4v', '.mov', '.qt', '.3gp', '.3g2', '.f4v', '.mkv', '.webm', '.avi', '.divx'),
+    *('.wmv', '.asf', '.flv', '.mpg', '.mpeg', '.vob', '.ts', '.mts', '.m2ts', '.m2t', '.tod'),
+    *('.mxf', '.ogv', '.dv', '.rm', '.rmvb', '.wtv', '.nut', '.ivf', '.y4m', '.dav', '.ifv'),
+    *('.h264', '.264', '.avc', '.h265', '.265', '.hevc', '.m2v', '.mjpg', '.mjpeg'),
+    *('.braw', '.r3d', '.csq'),  # FFmpeg cannot read these: they are reported, not passed over
 )
-DEFAULT_FPS = 25  # FFmpeg's own guess, for a stream that states no rate
-MAX_DAMAGED_RUN = 1000  # frames in a row that fail before the video counts as ended
-MAX_WRITTEN_SIDE = 8190  # of the MPEG-4 encoder, the one that every build of OpenCV has
-WRITTEN_FPS = (0.1, 120)  # likewise
+_HOLES_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -60,74 +60,52 @@ def read_video(path: str | os.PathLike, stride: int = 1, gap: float = 0) -> Iter
         gap: Leave at least this many seconds between two that are taken.
 
     Raises:
-        ValueError: If no frame can be read or, after those that can, if some could not or the
-            video ends earlier than its header says.
+        ValueError: If no frame can be read or, after those that can, if the video is damaged or
+            ends earlier than its header says.
     """
-    capture, fps, stated = _open(path)
-    count, index, seconds, taken = 0, -1, -math.inf, -math.inf
-    for index in _decode(capture):
-        stamp = max(0.0, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
-        seconds = stamp if stamp > seconds else seconds + 1 / fps  # a raw stream has no stamps
-        if index % stride == 0 and seconds - taken >= gap - 1e-6:
-            converted, image = capture.retrieve()
-            if not converted:
-                continue
-            yield Frame(image, index, round(seconds, 3), fps)
-            taken = seconds
-        count += 1
-    if not count:
-        raise ValueError(f'{path}: the video holds no frame that can be read')
-    # Many headers only estimate the count, from a duration that the sound may stretch.
-    missing = stated / fps - (seconds + 1 / fps)
-    if index + 2 < stated and missing > min(1, 0.1 * stated / fps):
-        raise ValueError(f'{path}: cut short: read up to {clock(seconds)} of {clock(stated / fps)}')
-    if count <= index:
-        raise ValueError(f'{path}: damaged: {index + 1 - count:,} frames could not be read')
+    from .decoding import open_video
+
+    taken = -math.inf
+    try:
+        with open_video(path) as video:
+            for index, seconds, frame in video.frames():
+                if index % stride == 0 and seconds - taken >= gap - 1e-6:
+                    yield Frame(video.pixels(frame), index, round(seconds, 3), video.fps)
+                    taken = seconds
+    except ValueError as error:
+        raise ValueError(f'{path}: {error}') from error
+    if faults := _describe(video.damage):
+        raise ValueError(f'{path}: {faults}')
 
 
-def _decode(capture: cv2.VideoCapture) -> Iterator[int]:
-    """Step to each frame that decodes, and yield its number. OpenCV reports damage as the end."""
-    last = -1
-    for index in itertools.count():
-        if capture.grab():
-            yield (last := index)
-        elif index - last > MAX_DAMAGED_RUN:
-            return
+def _describe(damage: 'Damage') -> str:
+    holes = [f'no frames from {clock(a)} to {clock(b)}' for a, b in damage.holes[:_HOLES_NAMED]]
+    if len(damage.holes) > _HOLES_NAMED:
+        holes.append(f'{len(damage.holes) - _HOLES_NAMED:,} more gaps')
+    kinds = {'could not be read': damage.lost, 'are corrupt': damage.concealed}
+    frames = [
+        f'{len(times):,} frames {kind} (the first at {clock(times[0])})'
+        for kind, times in kinds.items()
+        if times
+    ]
+    faults = (
+        ['cut short: read up to {} of {}'.format(*map(clock, damage.cut))] if damage.cut else []
+    )
+    if frames or holes:
+        faults.append(f'damaged: {", ".join(frames + holes)}')
+    return '; '.join(faults)
 
 
 def count_frames(path: str | os.PathLike, stride: int = 1, gap: float = 0) -> int:
     """Estimate from the header how many frames :func:`read_video` yields; at least 1."""
+    from .decoding import open_video
+
     try:
-        _, fps, stated = _open(path)
+        with open_video(path) as video:
+            stated, step = round(video.duration * video.fps), math.ceil(gap * video.fps)
     except ValueError:
         return 1
-    return max(1, math.ceil(stated / max(stride, math.ceil(gap * fps))))
-
-
-def _open(path: str | os.PathLike) -> tuple[cv2.VideoCapture, float, float]:
-    """Return the capture, its frame rate and the number of frames that its header states."""
-    capture = cv2.VideoCapture(_file_name(path), cv2.CAP_FFMPEG)
-    if not capture.isOpened():
-        raise ValueError(f'{path}: not a video that can be read, or one that was never finished')
-    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # off by default in OpenCV 4.11
-    size = (
-        int(capture.get(side)) for side in (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT)
-    )
-    try:
-        check_size(*size)
-    except ValueError as error:
-        raise ValueError(f'{path}: {error}') from None
-    fps = capture.get(cv2.CAP_PROP_FPS)
-    return capture, fps if fps > 0 else DEFAULT_FPS, capture.get(cv2.CAP_PROP_FRAME_COUNT)
-
-
-def _file_name(path: str | os.PathLike) -> str:
-    name = os.path.abspath(path)  # FFmpeg would take the start of `gate:1.mp4` for a protocol
-    try:
-        name.encode()
-    except UnicodeEncodeError:  # OpenCV would crash
-        raise ValueError(f'{path}: the path of a video must be valid UTF-8: rename it') from None
-    return name
+    return max(1, math.ceil(stated / max(stride, step)))
 
 
 @contextmanager
@@ -135,30 +113,12 @@ def write_video(path: Path, fps: float) -> Iterator[Callable[[Image.Image], None
     """Give a function that adds a picture to an MP4 file. The first picture sets the size.
 
     Raises:
-        OSError: If the file does not hold every picture in the end.
+        OSError: If the file cannot be written, as on a full disk.
     """
-    writer, counter, size = cv2.VideoWriter(), itertools.count(), (0, 0)
+    from .encoding import Encoder
 
-    def add(picture: Image.Image) -> None:
-        nonlocal size
-        if next(counter) == 0:
-            picture.thumbnail((MAX_WRITTEN_SIDE, MAX_WRITTEN_SIDE))
-            size, rate = picture.size, round(float(np.clip(fps, *WRITTEN_FPS)), 2)
-            codec = cv2.VideoWriter.fourcc(*'mp4v')
-            if not writer.open(_file_name(path), cv2.CAP_FFMPEG, codec, rate, size):
-                raise OSError('OpenCV cannot start an MP4 file there')
-        if picture.size != size:
-            picture = ImageOps.pad(picture, size)
-        writer.write(cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2BGR))
-
-    try:
-        yield add
-    finally:
-        writer.release()
-    # The writer reports no errors. The index comes last in the file, so it shows any.
-    written = cv2.VideoCapture(_file_name(path), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT)
-    if written != next(counter):
-        raise OSError('frames are missing from it: is the disk full?')
+    with closing(Encoder(path, fps)) as encoder:
+        yield encoder.add
 
 
 def clock(seconds: float) -> str:

@@ -158,8 +158,7 @@ def test_a_name_that_is_not_text_breaks_no_output(color_model, patches, film):
     save(patches, f'{name}.png')
     film('a.mp4', [patches]).rename(f'{name}.mp4')
     dataset = detect_photos('in', 'red', 'out', model=color_model())
-    assert file_names(dataset) == [f'{name}.png']
-    assert 'must be valid UTF-8' in dataset['info']['unreadable'][0]['error']
+    assert file_names(dataset) == [f'{name}.mp4', f'{name}.png']
     line = r'in/caf\udce9\n.png: red 0.90'
     assert line in Path('out/summary.txt').read_text()
 

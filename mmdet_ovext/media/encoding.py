@@ -1,0 +1,59 @@
+"""Encode pictures as an MP4 file with PyAV."""
+
+import os
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from PIL import Image, ImageOps
+
+MAX_SIDE = 8190  # of the MPEG-4 encoder
+FPS_RANGE = (0.1, 120)  # that players cope with
+# Browsers play H.264. MPEG-4 Part 2 is for a build of FFmpeg without x264.
+OPTIONS = {
+    'libx264': dict(preset='ultrafast', crf='23'),
+    'mpeg4': dict(qmin='3', qmax='3'),
+}
+
+
+class Encoder:
+    """Writes pictures at a constant rate, fitted to the size of the first."""
+
+    def __init__(self, path: Path, fps: float) -> None:
+        self._container = av.open(f'file:{os.fspath(path)}', 'w', format='mp4')
+        self._rate = Fraction(round(100 * float(np.clip(fps, *FPS_RANGE))), 100)
+        self._stream: av.VideoStream | None = None
+        self._size, self._count = (0, 0), 0
+
+    def add(self, picture: Image.Image) -> None:
+        """Append an RGB picture."""
+        if self._stream is None:
+            self._stream = self._start(*picture.size)
+        if picture.size != self._size:
+            picture = ImageOps.pad(picture, self._size)
+        codec = self._stream.codec_context
+        rgb = np.asarray(picture)[: codec.height, : codec.width]
+        planes = np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420), np.uint8)
+        frame = av.VideoFrame.from_numpy_buffer(planes, format='yuv420p')
+        frame.pts, self._count = self._count, self._count + 1
+        self._container.mux(self._stream.encode(frame))
+
+    def close(self) -> None:
+        """Write the frames that the encoder still holds, and the index."""
+        with self._container:
+            if self._stream is not None:
+                self._container.mux(self._stream.encode(None))
+
+    def _start(self, width: int, height: int) -> av.VideoStream:
+        scale = min(1, MAX_SIDE / max(width, height))
+        self._size = (max(2, round(width * scale)), max(2, round(height * scale)))
+        name = next(name for name in OPTIONS if name in av.codecs_available)
+        stream = self._container.add_stream(name, self._rate, options=OPTIONS[name])
+        assert isinstance(stream, av.VideoStream)
+        codec = stream.codec_context
+        codec.width, codec.height = (side // 2 * 2 for side in self._size)  # for 4:2:0 chroma
+        codec.pix_fmt, codec.thread_type = 'yuv420p', 'AUTO'
+        codec.colorspace = 6  # BT.601, as OpenCV converts; a player would guess from the size
+        return stream
