@@ -1,6 +1,7 @@
 """Find photos and videos, and go through either as a row of frames."""
 
 import os
+import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ def find_files(path: str | os.PathLike) -> list[Path]:
     """Return the file itself, or the photos and videos in a folder at any depth, sorted by path.
 
     Hidden entries, and subfolders that hold ``OUTPUT_MARKER``, are passed over. A subfolder that
-    cannot be listed is returned itself, so that it is reported as an unreadable file is.
+    cannot be listed or entered is returned itself, to be reported as an unreadable file is.
 
     Raises:
         FileNotFoundError: If the path does not exist, or is a folder without such files.
@@ -61,20 +62,29 @@ def _search(path: str | os.PathLike) -> tuple[list[Path], list[Path]]:
     files: list[Path] = []
     others: list[Path] = []
     for entry in _walk(Path(path), visited=set()):
-        (files if entry.suffix.lower() in SUFFIXES or os.path.isdir(entry) else others).append(
-            entry
-        )
+        (files if _is_taken(entry) else others).append(entry)
     if not files:
-        raise FileNotFoundError(
-            f'{path}: the folder holds no photos or videos ({" ".join(SUFFIXES)})'
-        )
+        kinds = sorted({file.suffix.lower() or 'no extension' for file in others})
+        rest = f', only other files ({", ".join(kinds[:10])})' if kinds else ''
+        raise FileNotFoundError(f'{path}: the folder holds no photos or videos{rest}')
     return files, others
+
+
+def _is_taken(entry: Path) -> bool:
+    """Tell whether an entry of ``_walk`` is to be read, if only to report why it cannot be."""
+    known = entry.suffix.lower() in SUFFIXES
+    try:
+        mode = entry.stat().st_mode
+    except OSError as error:  # a link to nowhere, or into a locked folder
+        return known or isinstance(error, PermissionError)
+    return stat.S_ISDIR(mode) or (known and stat.S_ISREG(mode))  # reading a pipe would block
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     visited.add(folder.resolve())  # links are followed, but never in a circle
     try:
         entries = sorted(folder.iterdir())
+        os.stat(os.path.join(folder, os.curdir))  # it may be listable, yet closed to entry
     except OSError:
         yield folder
         return
@@ -101,6 +111,8 @@ def list_sources(sources: ImageSource | Iterable[ImageSource]) -> Iterator[Image
 
 def read_frames(source: ImageSource, stride: int = 1, gap: float = 0) -> Iterator[Frame]:
     """Yield an image as one frame, or a video's frames as ``read_video`` does."""
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+        raise ValueError(f'{source}: the folder cannot be listed or entered')
     if isinstance(source, str | os.PathLike) and is_video(source):
         yield from read_video(source, stride, gap)
     else:

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -32,19 +33,34 @@ def test_missing_and_empty_inputs(tmp_path):
             find_files(path)
 
 
-def test_a_locked_subfolder_is_named_and_costs_only_itself(tmp_path, monkeypatch):
-    def iterdir(folder, original=Path.iterdir):
-        if folder.name == 'lost+found':
-            raise PermissionError
-        return original(folder)
+@pytest.mark.parametrize('mode', [0o000, 0o444, 0o111], ids=oct)
+def test_a_locked_subfolder_is_named_and_costs_only_itself(tmp_path, in_child, mode):
+    def search():
+        os.chdir(tmp_path)
+        if os.geteuid() == 0:  # no folder is locked to root
+            os.setuid(65534)
+        locked, photo = find_files('.')
+        assert (locked, photo) == (Path('locked'), Path('z.jpg'))
+        footage = Footage(locked)
+        assert list(footage) == []
+        assert footage.error == 'locked: the folder cannot be listed or entered'
 
-    (tmp_path / 'lost+found').mkdir()
+    (tmp_path / 'locked/day 1').mkdir(parents=True)
     (tmp_path / 'z.jpg').touch()
-    monkeypatch.setattr(Path, 'iterdir', iterdir)
-    locked, photo = find_files(tmp_path)
-    assert photo.name == 'z.jpg'
-    footage = Footage(locked)
-    assert list(footage) == [] and footage.error.startswith(str(tmp_path / 'lost+found'))
+    tmp_path.chmod(0o755)
+    (tmp_path / 'locked').chmod(mode)
+    code = in_child(search)
+    (tmp_path / 'locked').chmod(0o755)
+    assert code == 0
+
+
+def test_a_pipe_is_counted_and_a_broken_link_reported(tmp_path):
+    os.mkfifo(tmp_path / 'pipe.mp4')
+    (tmp_path / 'gone.mp4').symlink_to('nowhere')
+    listing = list_files(tmp_path)
+    assert listing.passed_over == {'.mp4': 1}
+    [footage] = map(Footage, listing.files)
+    assert list(footage) == [] and footage.error.endswith('gone.mp4: No such file or directory')
 
 
 def test_images_are_counted_from_headers(film, patches):
