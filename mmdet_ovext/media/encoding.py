@@ -35,8 +35,7 @@ class Encoder:
             picture = ImageOps.pad(picture, self._size)
         codec = self._stream.codec_context
         rgb = np.asarray(picture)[: codec.height, : codec.width]
-        planes = np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420), np.uint8)
-        frame = av.VideoFrame.from_numpy_buffer(planes, format='yuv420p')
+        frame = av.VideoFrame.from_numpy_buffer(_to_yuv420(rgb), format='yuv420p')
         frame.pts, self._count = self._count, self._count + 1
         self._container.mux(self._stream.encode(frame))
 
@@ -57,3 +56,15 @@ class Encoder:
         codec.pix_fmt, codec.thread_type = 'yuv420p', 'AUTO'
         codec.colorspace = 6  # BT.601, as OpenCV converts; a player would guess from the size
         return stream
+
+
+def _to_yuv420(rgb: np.ndarray) -> np.ndarray:
+    """Return limited-range BT.601 planes, (3H / 2, W), in a fraction of FFmpeg's time."""
+    planes = np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420), np.uint8)
+    # That takes chroma from one pixel in four, which can drop the colour of a box's thin outline.
+    half = cv2.resize(rgb, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    _, red, blue = cv2.split(cv2.cvtColor(half, cv2.COLOR_RGB2YCrCb))
+    gain, chroma = 224 / 255, planes[len(rgb) :].reshape(2, *red.shape)
+    for plane, full_range in zip(chroma, (blue, red), strict=True):
+        cv2.convertScaleAbs(full_range, plane, gain, 128 * (1 - gain))
+    return planes
