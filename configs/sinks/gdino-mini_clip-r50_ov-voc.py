@@ -12,6 +12,8 @@ width = 128
 attention = dict(embed_dims=width, num_heads=4)
 deformable = dict(attention, num_levels=2, dropout=0.0)
 ffn = dict(embed_dims=width, feedforward_channels=384)
+open_vocabulary = False  # it knows only the names that it was trained on, and says so
+
 model = dict(
     type='SinkGroundingDINO',
     num_queries=50,

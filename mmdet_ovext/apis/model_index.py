@@ -6,9 +6,11 @@ from pathlib import Path
 
 import yaml
 from mmengine.config import Config
+from mmengine.runner.checkpoint import CheckpointLoader
 from torch import Tensor
 
 from ..checkpoints import read_state_dict
+from ..checkpoints.provenance import trained_classes
 from ..checkpoints.repository import HUB_PREFIX, is_repository
 from ..paths import resource_path
 
@@ -47,6 +49,15 @@ class ModelSpec:
                 f'{str(error).rstrip(".")}. Give a local copy with --weights, or choose a model '
                 f'that ships with mmdet_ovext: --model {" or ".join(shipped)}'
             ) from None
+
+    def vocabulary(self) -> set[str] | None:
+        """Return the only names that the model knows, if its config says that there are such."""
+        if self.config.get('open_vocabulary', True):
+            return None
+        return (
+            trained_classes(CheckpointLoader.load_checkpoint(self.weights, 'cpu').get('meta', {}))
+            or None
+        )
 
 
 def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = None) -> ModelSpec:

@@ -20,6 +20,13 @@ def test_the_shipped_models_refuse_other_scripts(model, patches):
             inferencer(patches, ['dog', name])
 
 
+def test_a_closed_vocabulary_says_once_which_names_it_lacks(patches, caplog):
+    OVInferencer('gdino-mini')([patches] * 2, ['Dog', 'tractor', 'potted plant'])
+    [note] = [x for x in caplog.messages if 'not trained' in x]
+    assert note.startswith("gdino-mini was not trained on 'tractor', 'potted plant', and")
+    assert 'dog, horse, person, pottedplant' in note
+
+
 def test_a_multilingual_vocabulary_takes_them(tmp_path):
     words = ['[PAD]', '[UNK]', '[CLS]', '[SEP]', '[MASK]', 'dog', 'кошка', 'собака']
     (tmp_path / 'vocab.txt').write_text('\n'.join(words), 'utf-8')

@@ -25,13 +25,15 @@ from ...formats import FilePath
 from ...media.footage import check_stride, count_images, list_sources, read_frames
 from ...media.images import ImageSource
 from ...media.video import Frame
-from ...prompts import Classes
+from ...prompts import Classes, plain_name
 from ..model_index import resolve_model
 from .devices import keep_in_fp32, usable_device
 from .fingerprint import config_digest, files_digest, reference_picture, weights_digest
 from .loop import ImageLoop, Task
 from .pipeline import build_pipeline, override_sinks
 from .request import Request, make_request
+
+logger = logging.getLogger(__name__)
 
 REFERENCE_BOXES = 3
 
@@ -90,6 +92,7 @@ class OVInferencer:
             detector = build_with_weights(  # mmdet's detectors write to their config
                 lambda: MODELS.build(copy.deepcopy(spec.config.model)), state, spec.weights
             )
+        self._vocabulary, self._noted = spec.vocabulary(), set[str]()
         self.model = revert_sync_batchnorm(detector).to(self.device).eval()
         if precision == 'bf16' and hasattr(self.model, 'bbox_head'):
             keep_in_fp32(self.model.bbox_head, self.device)
@@ -260,6 +263,7 @@ class OVInferencer:
         self, image: np.ndarray, names: tuple[str, ...], per_class: bool = False
     ) -> tuple[torch.Tensor, DetDataSample]:
         """Return the model's (3, H, W) input and its sample, for an image from ``read_image``."""
+        self._note_unknown(names)
         item = self.pipeline(dict(img=image, text=names, per_class=per_class, custom_entities=True))
         batch = self.model.data_preprocessor({key: [value] for key, value in item.items()}, False)
         return batch['inputs'][0], batch['data_samples'][0]
@@ -273,6 +277,19 @@ class OVInferencer:
             # Both are about calls inside mmdet, and users can do nothing about them.
             warnings.filterwarnings('ignore', 'torch.meshgrid|position encoding of key')
             yield
+
+    def _note_unknown(self, names: Sequence[str]) -> None:
+        if self._vocabulary is None:
+            return
+        passed = {*map(plain_name, self._vocabulary), *self._noted}
+        if unknown := [name for name in names if plain_name(name) not in passed]:
+            self._noted.update(map(plain_name, unknown))
+            logger.warning(
+                '%s was not trained on %s, and cannot find what it has no name for. It knows %s.',
+                self.settings['model'],
+                ', '.join(map(repr, unknown)),
+                ', '.join(sorted(self._vocabulary)),
+            )
 
     def _checked(self, sample: DetDataSample, per_class: bool) -> DetDataSample:
         detector = type(self.model).__name__
