@@ -76,6 +76,8 @@ def is_text(value: Any) -> bool:
 
 def id_field(record: dict, key: str) -> int | str:
     """Return an id: a whole number or, as some converters write, a string."""
+    if type(value := record.get(key)) is int:  # nearly always, and three times for each box
+        return value
     value = field(record, key, lambda v: is_integer(v) or is_text(v), 'a whole number or a string')
     return value if isinstance(value, str) else int(value)
 

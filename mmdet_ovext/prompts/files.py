@@ -19,8 +19,9 @@ _COMMENT = re.compile(r'^#.*|\s#(?!\d).*')  # but not the number in 'player #7'
 _QUOTED = re.compile(r'"([^"]*)"|\'([^\']*)\'|“([^”]*)”')
 _COLUMNS = re.compile(r'[\t;|]|["\'],|,\S|,\s*\d+$|^\d+(,|\s\s)|\s\s\d+$|^n\d{8}\s')
 _MARKUP = re.compile(
-    r'^([\[<]|[-*•]\s|\d+[.:)]\s|\d+\s-\s|---$|(names?|path|train|val|test):)|[{}=]|:\s*\d*$'
+    r'^([\[<`]|"[^"]*$|[-*•]\s|\d+[.:)]\s|\d+\s-\s|---$|(names?|path|train|val|test):)|[{}=\x1b]|:\s*\d*$'
 )
+_HEADER = re.compile(r'(class|label|category)?[ _]?names?|class(es)?|labels?|categor(y|ies)', re.I)
 _NUMBER_FIRST = re.compile(r'(?P<number>[0-9]{1,9})\s(?P<name>.+)')
 _NUMBER_LAST = re.compile(r'(?P<name>.+)\s(?P<number>[0-9]{1,9})')
 
@@ -93,6 +94,8 @@ def _line_names(text: str, is_csv: bool) -> list[str]:
     for index, name in entries:
         if _MARKUP.search(name):
             problem = 'JSON, YAML or a numbered list, or a settings file'
+        elif is_csv and index == entries[0][0] and _HEADER.fullmatch(name):
+            problem = 'the header of a column'
         elif numbered:
             problem = 'a name with its class number'
         elif (

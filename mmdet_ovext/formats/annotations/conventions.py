@@ -8,7 +8,7 @@ import numpy as np
 
 from ..records import FilePath, is_number
 
-MAX_SAMPLE = 2000
+MAX_SAMPLE = 1000
 
 
 def check_convention(dataset: dict, path: FilePath) -> None:
@@ -17,12 +17,12 @@ def check_convention(dataset: dict, path: FilePath) -> None:
     sample = boxes[:: len(boxes) // MAX_SAMPLE + 1]
     if not sample:
         return
-    images = {image['id']: image for image in dataset['images']}
-    sizes = [[images[box['image_id']].get(key) for key in ('width', 'height')] for box in sample]
+    shown = {box['image_id'] for box in sample}
+    sizes = {image['id']: _size(image) for image in dataset['images'] if image['id'] in shown}
     with np.errstate(all='ignore'):
         problem = _problem(
             np.array([box['bbox'] for box in sample], float),
-            np.array([[v if is_number(v) and v > 0 else np.inf for v in s] for s in sizes], float),
+            np.array([sizes[box['image_id']] for box in sample], float),
             np.array([box['area'] for box in sample], float),
         )
     if problem:
@@ -30,6 +30,11 @@ def check_convention(dataset: dict, path: FilePath) -> None:
             f'{path}: its boxes, such as {sample[0]["bbox"]}, {problem}; '
             "COCO's bbox is [left, top, width, height] in pixels"
         )
+
+
+def _size(image: dict) -> list[float]:
+    sides = image.get('width', 0), image.get('height', 0)
+    return [side if is_number(side) and side > 0 else np.inf for side in sides]
 
 
 def _problem(boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray) -> str | None:

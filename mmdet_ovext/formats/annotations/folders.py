@@ -50,9 +50,9 @@ def list_folder(folder: Path) -> list[Path]:
     return files
 
 
-def is_photo(path: Path) -> bool:
+def is_photo(path: FilePath) -> bool:
     """Tell a photo by its suffix."""
-    return path.suffix.lower() in SUFFIXES
+    return os.path.splitext(path)[1].lower() in SUFFIXES
 
 
 def swap_folder(path: Path, old: Collection[str], new: str) -> Path:
@@ -81,22 +81,22 @@ def assemble(photos: Iterable[LabelledPhoto], categories: Sequence[dict], path: 
     photos = list(photos)
     if not photos:
         raise ValueError(f'{path}: it has no labelled photo')
-    folder = Path(os.path.commonpath({photo.path.parent for photo in photos}))
-    files = [photo.path.relative_to(folder) for photo in photos]
+    paths = [str(photo.path) for photo in photos]
+    folder = os.path.commonpath(set(map(os.path.dirname, paths)))
+    start = len(os.path.join(folder, ''))
+    files = [name[start:].replace(os.sep, '/') for name in paths]
     category_ids = {category['name']: category['id'] for category in categories}
     images, annotations = [], []
     subsets: dict[str | None, list[ImageId]] = {}
     for photo, file, image_id in zip(photos, files, _image_ids(files, path), strict=True):
         size = dict(width=photo.width, height=photo.height)
-        images.append(dict(id=image_id, file_name=file.as_posix(), **size))
+        images.append(dict(id=image_id, file_name=file, **size))
         subsets.setdefault(photo.subset, []).append(image_id)
         for box in photo.boxes:
-            fields = {key: value for key, value in box.items() if key != 'name'}
-            annotations.append(
-                dict(fields, image_id=image_id, category_id=category_ids[box['name']])
-            )
+            annotations.append(record := dict(box, image_id=image_id))
+            record['category_id'] = category_ids[record.pop('name')]
     dataset = dict(images=images, annotations=annotations, categories=list(categories))
-    return check_annotations(dataset, path) | dict(photo_folder=str(folder)) | _division(subsets)
+    return check_annotations(dataset, path) | dict(photo_folder=folder) | _division(subsets)
 
 
 def _division(subsets: Mapping[str | None, list[ImageId]]) -> dict:
@@ -104,9 +104,9 @@ def _division(subsets: Mapping[str | None, list[ImageId]]) -> dict:
     return dict(subsets=named) if len(named) > 1 else {}
 
 
-def _image_ids(files: list[Path], path: FilePath) -> Sequence[ImageId]:
+def _image_ids(files: list[str], path: FilePath) -> Sequence[ImageId]:
     """Name images after their files, so that an id outlives the addition of other photos."""
-    stems = [file.stem for file in files]
+    stems = [os.path.splitext(file.rpartition('/')[2])[0] for file in files]
     if all(_NUMBER.fullmatch(stem) and len(stem) < 16 for stem in stems):  # exact as a float
         numbers = list(map(int, stems))
         if len(set(numbers)) == len(files):
@@ -118,4 +118,4 @@ def _image_ids(files: list[Path], path: FilePath) -> Sequence[ImageId]:
         if file in seen:
             raise ValueError(f'{path}: the photo {file} is listed or labelled twice')
         seen.add(file)
-    return [file.as_posix() for file in files]
+    return files

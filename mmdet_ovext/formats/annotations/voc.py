@@ -2,6 +2,7 @@
 
 import math
 import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -165,7 +166,7 @@ class _PhotoIndex:
                     raise ValueError(f'its photo is ambiguous: {folder} has {" and ".join(names)}')
                 if names:
                     return folder / (stated if stated in names else names[0])
-        suffix = Path(stated).suffix if is_photo(Path(stated)) else '.jpg'
+        suffix = Path(stated).suffix if is_photo(stated) else '.jpg'
         likely = [folder for folder in places if self._listing(folder)]
         likely += [folder for folder in places if folder.name in _PHOTO_FOLDERS]
         return [*likely, *places][0] / (file.stem + suffix)
@@ -186,8 +187,8 @@ class _PhotoIndex:
         if folder not in self.listings:
             self.listings[folder] = defaultdict(list)
             for name in sorted(os.listdir(folder)) if folder.is_dir() else ():
-                if not name.startswith('.') and is_photo(photo := Path(name)):
-                    self.listings[folder][photo.stem].append(name)
+                if not name.startswith('.') and is_photo(name):
+                    self.listings[folder][os.path.splitext(name)[0]].append(name)
         return self.listings[folder]
 
 
@@ -207,10 +208,10 @@ def _read_xml(file: Path, index: _PhotoIndex, subset: str | None) -> LabelledPho
 
 def _read_box(element: ElementTree.Element) -> dict:
     """Difficult boxes are crowds, so they need not be found and are not trained on."""
-    name = ' '.join(element.findtext('name', '').split())
+    name = unicodedata.normalize('NFC', ' '.join(element.findtext('name', '').split()))
     if not name:
         raise ValueError('an <object> has no <name>')
-    x1, y1, x2, y2 = (_number(element, f'bndbox/{key}') for key in ('xmin', 'ymin', 'xmax', 'ymax'))
+    x1, y1, x2, y2 = (_number(element, key, 'bndbox') for key in ('xmin', 'ymin', 'xmax', 'ymax'))
     if x2 < x1 or y2 < y1:
         raise ValueError(f'the box of a {name} ends before it starts')
     if x2 <= 1 and y2 <= 1 and any(value % 1 for value in (x1, y1, x2, y2)):
@@ -226,20 +227,26 @@ def _read_box(element: ElementTree.Element) -> dict:
 
 def _size(root: ElementTree.Element, photo: Path) -> tuple[int, int]:
     sides = []
-    for key in ('size/width', 'size/height'):
-        if root.findtext(key, '').strip() in ('', '0') and photo.is_file():  # as labelImg can write
-            return upright_size(photo)
-        if (side := _number(root, key)) < 1 or side % 1:
-            raise ValueError(f'<{key}> must be a size in pixels, got {side:g}')
+    for key in ('width', 'height'):
+        if (_text(root, key, 'size') or '').strip() in ('', '0') and photo.is_file():
+            return upright_size(photo)  # labelImg can write a size of 0
+        if (side := _number(root, key, 'size')) < 1 or side % 1:
+            raise ValueError(f'<size/{key}> must be a size in pixels, got {side:g}')
         sides.append(int(side))
     return sides[0], sides[1]
 
 
-def _number(element: ElementTree.Element, key: str) -> float:
-    text = element.findtext(key)
+def _text(element: ElementTree.Element, key: str, group: str | None) -> str | None:
+    """Look up ``group/key`` in two steps, which is far faster than ElementTree's paths."""
+    parent = element.find(group) if group else element
+    return None if parent is None else parent.findtext(key)
+
+
+def _number(element: ElementTree.Element, key: str, group: str | None = None) -> float:
+    text = _text(element, key, group)
     try:
         if math.isfinite(number := float(text or '')):
             return number
     except ValueError:
         pass
-    raise ValueError(f'<{key}> must be a number, got {text!r}')
+    raise ValueError(f'<{f"{group}/{key}" if group else key}> must be a number, got {text!r}')

@@ -115,7 +115,7 @@ def _find_names(root: Path, label: Path) -> tuple[list[str], bool]:
         for file in (folder / name for name in NAME_FILES):
             if file.is_file():
                 with _errors_of(file):  # a line's place is its class number, so none is skipped
-                    names = [line.strip() for line in read_text(file).rstrip().splitlines()]
+                    names = [line.strip() for line in read_text(file).rstrip().split('\n')]
                     if '' in names:
                         raise ValueError(f'line {names.index("") + 1} is blank, and names no class')
                     if any('\0' in name for name in names):

@@ -128,6 +128,18 @@ def test_labelimg_files_after_renaming_and_without_a_size(write, photos, content
     assert 'photos without an XML file are left out: 1, such as f.jpg' in caplog.text
 
 
+def test_both_unicode_forms_of_a_name_are_one_class(write, tmp_path):
+    boxes = [(name, [1, 1, 2, 2]) for name in ('caf\u00e9', 'cafe\u0301')]
+    write('labelimg', tmp_path, [('train', 'a.jpg', Image.new('L', (9, 9)), boxes)])
+    assert read_annotations(tmp_path)['categories'] == [dict(id=1, name='caf\u00e9')]
+
+
+def test_a_blank_line_would_shift_the_class_numbers(write, photos, tmp_path):
+    (write('yolo-classes', tmp_path, photos) / 'labels/classes.txt').write_text('cat\n\ncup\n')
+    with pytest.raises(ValueError, match=r'classes\.txt: line 2 is blank'):
+        read_annotations(tmp_path)
+
+
 @pytest.mark.parametrize(
     'layout, remove, path, message',
     [
