@@ -127,13 +127,16 @@ def test_foreign_names_are_found_on_every_route(start, main, write, photos, tmp_
 
 def test_a_parent_is_asked_for_only_in_a_benchmark_that_asked_for_it(write, photos, tmp_path):
     file = write('roboflow-coco', tmp_path, photos) / 'valid/_annotations.coco.json'
-    box = dict(image_id=0, category_id=1, bbox=[0, 0, 5, 5], score=0.5)
-    (tmp_path / 'found.json').write_text(json.dumps([box]))
+    box = dict(bbox=[0, 0, 5, 5], score=0.5)
+    boxes = [dict(box, image_id=i, category_id=c) for i in (0, 1) for c in (1, 2, 3)]
+    (tmp_path / 'found.json').write_text(json.dumps(boxes))
     results = dict(mine=tmp_path / 'found.json')
     summary = run_benchmark([], ProbeSource(file), tmp_path / 'out', results=results, resamples=0)
     assert summary['rows'][0]['metrics']['negative_prompts'] == 3
 
     asked = [(image, ['things', 'cat', 'cup', 'traffic cone']) for image in (0, 1)]
+    boxes += [dict(box, image_id=i, category_id=0) for i in (0, 1)]
+    (tmp_path / 'found.json').write_text(json.dumps(boxes))
     summary['prompts'] = f'8 ({hash_json(asked)[:16]})'  # as 0.3.0 wrote it
     (tmp_path / 'out/benchmark.json').write_text(json.dumps(summary))
     [run] = load_runs(tmp_path / 'out')
