@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ..storage import atomic_write, check_version
+from ..storage import atomic_write, check_outputs, check_version
 from .loading import state_dict_of
 from .provenance import TRAINED_CLASSES, trained_classes
 
@@ -50,16 +50,15 @@ def publish_weights(checkpoint: str | Path, out: str | Path) -> None:
     After ``EMAHook``, the weights are the averaged ones.
 
     Raises:
-        ValueError: If ``out`` is the input or no ``.safetensors`` path, or a weight is not finite
-            in fp16.
+        ValueError: If ``out`` is the input, someone else's file or no ``.safetensors`` path, or a
+            weight is not finite in fp16.
     """
     out = Path(out)
     if out.suffix != '.safetensors':
         raise ValueError(f'{out}: the name must end in .safetensors')
+    check_outputs({out: _VERSION_KEY.encode()}, [checkpoint])
     stored = CheckpointLoader.load_checkpoint(str(checkpoint), 'cpu')
     state = state_dict_of(stored, str(checkpoint))
-    if out.exists() and Path(checkpoint).exists() and out.samefile(checkpoint):
-        raise ValueError(f'{out}: the output would overwrite the input')
     tensors = {}
     for key, tensor in state.items():
         dtype = torch.float16 if tensor.is_floating_point() else tensor.dtype

@@ -21,7 +21,7 @@ def test_publishes_only_the_weights_in_fp16(tmp_path):
 @pytest.mark.parametrize(
     ('weight', 'out', 'cause'),
     [
-        (1.0, 'in.safetensors', 'overwrite the input'),
+        (1.0, 'in.safetensors', 'could overwrite this input'),
         (1.0, 'out.pth', 'must end in .safetensors'),
         (1e6, 'out.safetensors', 'w is NaN, infinite or too large'),
     ],
@@ -33,6 +33,15 @@ def test_bad_requests_write_nothing(tmp_path, weight, out, cause):
         publish_weights(source, tmp_path / out)
     assert list(tmp_path.iterdir()) == [source]
     assert load_file(source)['w'].dtype == torch.float32
+
+
+def test_only_weights_of_ours_are_replaced(tmp_path):
+    for name in ('in', 'theirs'):
+        save_file({'w': torch.ones(1)}, tmp_path / f'{name}.safetensors')
+    with pytest.raises(ValueError, match='theirs.safetensors does not look like an output'):
+        publish_weights(tmp_path / 'in.safetensors', tmp_path / 'theirs.safetensors')
+    for _ in range(2):
+        publish_weights(tmp_path / 'in.safetensors', tmp_path / 'ours.safetensors')
 
 
 def test_a_later_format_is_refused(tmp_path):

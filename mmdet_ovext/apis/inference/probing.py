@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 
 from ...datasets.transforms.sink_prompt import SinkPromptTransform
 from ...formats import Answer, ImageId, Probe, ProbeSet, split_answers
+from ...media.headers import upright_size
 from ...media.images import read_image
 from ...storage import Journal, hash_file, hash_json
 from .inferencer import OVInferencer
@@ -114,11 +114,9 @@ def _is_unchanged(data: ProbeSet, image_id: ImageId, stamp: bytes) -> bool:
     """Tell whether a photo is the one that was answered, and by its header still fits its size."""
     image = data.images[image_id]
     try:
-        if hash_file(photo := data.photo(image_id)) != stamp.hex():
-            return False
-        with Image.open(photo) as picture:  # EXIF may turn it
-            return sorted(picture.size) == sorted([image['width'], image['height']])
-    except OSError:
+        photo, size = data.photo(image_id), (image['width'], image['height'])
+        return hash_file(photo) == stamp.hex() and upright_size(photo) == size
+    except (OSError, ValueError):
         return False
 
 

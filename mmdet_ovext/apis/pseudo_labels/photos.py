@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from ...datasets.transforms.image_size import CheckImageSize
 from ...formats import FilePath, ImageId, select_classes
 from ...media.images import read_image
 from ...models.open_world import MIN_BOXES, pool_boxes, random_background
+from ..inference.loop import ImageLoop, Task
 
 BACKGROUND_PER_IMAGE = 3
 
@@ -135,10 +136,14 @@ class Photos:
             **options,
         )
 
-    def batches(
-        self, model: Any, image_ids: Iterable[ImageId], task: str
-    ) -> Iterator[tuple[Tensor, DetDataSample]]:
-        """Yield images as ``model`` takes them, one at a time and in the order of the file."""
+    def answers(
+        self,
+        model: Any,
+        ask: Callable[[Tensor, DetDataSample], Any],
+        image_ids: Iterable[ImageId],
+        title: str,
+    ) -> Iterator[tuple[ImageId, Any]]:
+        """Yield what ``ask`` makes of each image as ``model`` takes it, in the file's order."""
         wanted = set(image_ids)
         if not wanted:
             return
@@ -150,9 +155,11 @@ class Photos:
             sampler=dict(type='DefaultSampler', shuffle=False),
             num_workers=self.config.test_dataloader.get('num_workers', 0),
         )
-        for batch in tqdm(Runner.build_dataloader(loader), task, leave=False, disable=None):
-            data = model.data_preprocessor(batch)
-            yield data['inputs'], data['data_samples'][0]
+        batches = map(model.data_preprocessor, Runner.build_dataloader(loader))
+        tasks = (Task('', (batch['inputs'], batch['data_samples'][0])) for batch in batches)
+        with ImageLoop(count=wanted.__len__, title=title) as loop:
+            for task, answer in loop.run(tasks, lambda image: ask(*image)):
+                yield task.image[1].img_id, answer
 
     @torch.no_grad()
     def pool(self, model: Any, boxes: dict[ImageId, list[Tensor]]) -> list[Tensor]:
@@ -161,11 +168,14 @@ class Photos:
         Returns:
             For each group, the features of all its boxes, (N, C), in the order of ``boxes``.
         """
-        pooled, centre = {}, self.config.pseudo_labels.estimator.centre
-        for inputs, sample in self.batches(model, boxes, 'pooling'):
+        centre = self.config.pseudo_labels.estimator.centre
+
+        def ask(inputs: Tensor, sample: DetDataSample) -> Sequence[Tensor]:
             feature_map, groups = model.backbone(inputs)[-1][0].cpu(), boxes[sample.img_id]
             cells = torch.tensor(feature_map.shape[1:]) / torch.tensor(inputs.shape[2:])
             scale = (torch.tensor(sample.scale_factor) * cells.flip(0)).repeat(2).float()
             features = pool_boxes(feature_map, torch.cat(groups) * scale, centre)
-            pooled[sample.img_id] = features.split([len(group) for group in groups])
+            return features.split([len(group) for group in groups])
+
+        pooled = dict(self.answers(model, ask, boxes, 'pooling'))
         return [torch.cat(group) for group in zip(*(pooled[i] for i in boxes), strict=True)]

@@ -1,5 +1,6 @@
 """Rounds of training OLN, proposing boxes and weighing them."""
 
+import logging
 import random
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -17,6 +18,8 @@ from .folder import FORMAT_VERSION, claim_folder
 from .photos import Photos, by_image, known_objects
 from .report import novel_objects, score_estimator, score_labels
 from .settings import choose_classes, hash_settings, read_settings, settings_for_folder
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_CONFIG = 'open_world/oln-mini_clip-r50_ov-voc.py'
 LABELS, WEIGHTS, ESTIMATOR = 'pseudo.json', 'oln.pth', 'estimator.pth'
@@ -74,7 +77,7 @@ def pseudo_label(
         photos.config.model.soco_weights = str(soco_weights)
     given = [path for path in (ann_path, config, soco_weights, seeds) if path]
     check_outputs({}, [*given, images], folder=out)
-    print(f'Classes: {len(base)} to learn from, {len(novel)} held out', flush=True)
+    logger.info('Classes: %d to learn from, %d held out', len(base), len(novel))
     with claim_folder(out, _fingerprint(photos, seed_boxes, ann_path)) as resumes:
         if not resumes:
             photos.check()
@@ -114,7 +117,7 @@ def _run_round(
 
     def stage(name: str, run: Callable, *inputs: object) -> Path:
         path = folder / name
-        print(f'{folder.name}/{name}: {"kept" if path.exists() else "started"}', flush=True)
+        logger.info('%s/%s: %s', folder.name, name, 'kept' if path.exists() else 'started')
         if not path.exists():
             run(photos, *inputs, path)
         return path

@@ -13,7 +13,6 @@ from .photos import Photos, annotated_boxes, box_tensor, by_image
 from .stages import build_model, read_estimator
 
 TIGHT_IOU = 0.75
-COLUMNS = ('boxes', 'boxes_per_image', 'recall', 'recall_75', 'precision', 'auc')
 
 
 def novel_objects(dataset: dict, novel_classes: Collection[str]) -> list[dict]:
@@ -75,24 +74,3 @@ def score_estimator(
     estimator = read_estimator(estimator_file)
     base, held_out, empty = (estimator(x).numpy() for x in photos.pool(build_model(photos), boxes))
     return dict(base=auc(base, empty), novel=auc(held_out, empty))
-
-
-def describe_report(report: dict) -> str:
-    """Lay a report out as a table with a row for each round."""
-    columns = [name for name in COLUMNS if name in report['rounds'][0]]
-    rows = [['round', *columns]]
-    rows += [[_text(row[name]) for name in rows[0]] for row in report['rounds']]
-    lines = [
-        '  '.join(cell.rjust(max(6, len(name))) for cell, name in zip(row, rows[0], strict=True))
-        for row in rows
-    ]
-    if aucs := report.get('auc_against_random_boxes'):
-        base, novel = _text(aucs['base']), _text(aucs['novel'])
-        lines.append(f'AUC against random background boxes: base objects {base}, novel {novel}')
-    else:
-        lines.append('No recall is given, since the annotations have no box of a novel class.')
-    return '\n'.join(lines)
-
-
-def _text(value: float | None) -> str:
-    return '-' if value is None else f'{value:.3f}' if isinstance(value, float) else str(value)

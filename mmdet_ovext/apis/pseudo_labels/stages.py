@@ -9,9 +9,11 @@ from typing import Any
 
 import torch
 from mmdet.registry import MODELS
+from mmdet.structures import DetDataSample
 from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
 from mmengine.runner import Runner, set_random_seed
+from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ...checkpoints import latest_checkpoint, load_weights, read_state_dict
@@ -65,12 +67,12 @@ def propose(photos: Photos, weights: Path, out: Path) -> None:
     """Write OLN's boxes that pass the filters, and rank among the best of the data set."""
     model, settings = build_model(photos, weights), photos.config.pseudo_labels
 
-    def detections() -> Iterator[tuple[ImageId, Tensor, Tensor]]:
-        for inputs, sample in photos.batches(model, photos.sizes, 'proposing'):
-            found = model.predict(inputs, [sample])[0].pred_instances.cpu()
-            yield sample.img_id, found.bboxes, found.scores
+    def ask(inputs: Tensor, sample: DetDataSample) -> InstanceData:
+        return model.predict(inputs, [sample])[0].pred_instances.cpu()
 
-    kept = sorted(_filtered(photos, detections(), settings.filter), key=lambda box: -box.score)
+    answers = photos.answers(model, ask, photos.sizes, 'proposing')
+    detections = ((image_id, found.bboxes, found.scores) for image_id, found in answers)
+    kept = sorted(_filtered(photos, detections, settings.filter), key=lambda box: -box.score)
     write_proposals(out, kept[: round(settings.boxes_per_image * len(photos.sizes))])
 
 

@@ -1,7 +1,8 @@
 import pytest
 
-from mmdet_ovext.apis.pseudo_labels.report import describe_report, score_labels
+from mmdet_ovext.apis.pseudo_labels.report import score_labels
 from mmdet_ovext.formats.pseudo_labels import UnknownBox
+from ovext.commands.pseudo_label import describe_report
 
 DATASET = dict(
     images=[dict(id=i) for i in (1, 2, 3)],

@@ -82,8 +82,9 @@ def edit(path, change):
     write_json(path, content)
 
 
-def started(capsys):
-    lines = capsys.readouterr().out.splitlines()
+def started(caplog):
+    lines = caplog.messages
+    caplog.clear()
     return [line.removesuffix(': started') for line in lines if line.endswith(': started')]
 
 
@@ -136,7 +137,9 @@ def test_novel_annotations_have_no_influence(root, epochs):
     assert epochs[2].start.equal(first['rpn_head.rpn_conv.weight'])
 
 
-def test_a_killed_run_goes_on_at_its_stage(root, finished, monkeypatch, capsys):
+def test_a_killed_run_goes_on_at_its_stage(root, finished, monkeypatch, caplog):
+    caplog.set_level('INFO', 'mmdet_ovext')
+
     def killed(*args):
         raise KeyboardInterrupt
 
@@ -145,9 +148,9 @@ def test_a_killed_run_goes_on_at_its_stage(root, finished, monkeypatch, capsys):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(stages, 'write_pseudo_labels', killed)
         label(root)
-    assert len(started(capsys)) == 4 and not (root / 'out/pseudo.json').exists()
+    assert len(started(caplog)) == 4 and not (root / 'out/pseudo.json').exists()
     label(root)
-    assert started(capsys) == ['round2/pseudo.json']
+    assert started(caplog) == ['round2/pseudo.json']
     assert read_json(root / 'out/pseudo.json') == read_json(finished / 'out/pseudo.json')
 
 

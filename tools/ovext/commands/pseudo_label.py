@@ -5,6 +5,8 @@ from typing import Any
 
 from ..imports import lasting_imports
 
+COLUMNS = ('boxes', 'boxes_per_image', 'recall', 'recall_75', 'precision', 'auc')
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = 'Run the same command again to resume a killed run.'
@@ -23,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with lasting_imports():
-        from mmdet_ovext.apis.pseudo_labels import describe_report, pseudo_label
+        from mmdet_ovext.apis.pseudo_labels import pseudo_label
 
     report = pseudo_label(
         args.annotations,
@@ -39,3 +41,24 @@ def run(args: argparse.Namespace) -> int:
     print(describe_report(report))
     print(f'Wrote pseudo.json, contact_sheet.jpg and report.json to {args.out}')
     return 0
+
+
+def describe_report(report: dict) -> str:
+    """Lay a report out as a table with a row for each round."""
+    columns = [name for name in COLUMNS if name in report['rounds'][0]]
+    rows = [['round', *columns]]
+    rows += [[_text(row[name]) for name in rows[0]] for row in report['rounds']]
+    lines = [
+        '  '.join(cell.rjust(max(6, len(name))) for cell, name in zip(row, rows[0], strict=True))
+        for row in rows
+    ]
+    if aucs := report.get('auc_against_random_boxes'):
+        base, novel = _text(aucs['base']), _text(aucs['novel'])
+        lines.append(f'AUC against random background boxes: base objects {base}, novel {novel}')
+    else:
+        lines.append('No recall is given, since the annotations have no box of a novel class.')
+    return '\n'.join(lines)
+
+
+def _text(value: float | None) -> str:
+    return '-' if value is None else f'{value:.3f}' if isinstance(value, float) else str(value)
