@@ -121,6 +121,8 @@ def explain_failure(error: Exception) -> Fixes:
     for pattern, cause, fix in _FAILURES:
         if re.search(pattern, trace):
             return {f'mmdet_ovext does not import: {cause} ({message})': fix}
+    if names := ' and '.join(too_new_for_torch()):  # transformers then fails in many ways
+        return {f'mmdet_ovext does not import with this {names} ({message})': REINSTALL}
     return {
         f'mmdet_ovext does not import ({message})': 'install it into a new virtual environment; '
         f"for the traceback, run {PYTHON} -c 'import mmdet_ovext'"

@@ -162,5 +162,7 @@ def test_libraries_too_new_for_torch_get_the_command_that_keeps_it(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, 'path', [str(tmp_path)])
         _, fixes = stack.check_requirements()
+        [after_failure] = stack.explain_failure(NameError("name 'nn' is not defined")).values()
+    assert ('tools/install.py' in after_failure) == bool(needs)
     assert sorted(problem.split()[-1] for problem in fixes) == needs
     assert all(f'{stack.PYTHON} tools/install.py' in fix for fix in fixes.values())
