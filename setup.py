@@ -26,7 +26,7 @@ class BuildWithResources(build_py):
 
 
 TESTS = [
-    'hypothesis>=6.100',
+    'hypothesis>=6.168.5',
     'playwright>=1.45',  # drives the Chromium on PATH, and downloads no browser
     'pytest>=8',
     'pytest-xdist>=3.8',
@@ -47,7 +47,7 @@ setup(
     cmdclass={'build_py': BuildWithResources},
     install_requires=[
         # cv2 comes with mmengine. Naming it here would set its two builds against each other.
-        'av>=14',
+        'av>=15.1',
         'filelock>=3.12',
         'hotcoco>=1.3,<2',
         'huggingface_hub>=0.26',
