@@ -121,12 +121,13 @@ def test_the_average_survives_a_resume_and_is_what_gets_published(cfg, tmp_path)
     # Momenta of 1, 4/5, 4/6 and 4/7 leave the four steps these shares of 35.
     steps = list(zip([1, 4, 10, 20], first.after + second.after, strict=True))
     average = {key: sum(share * w[key] for share, w in steps) / 35 for key in first.after[0]}
+    signature = {key: x for key, x in first.after[0].items() if key.endswith('frozen_signature')}
     checkpoint = f'{cfg.work_dir}/epoch_2.pth'
-    assert_close(read_state_dict(checkpoint), average, rtol=1e-6, atol=1e-6)
+    assert_close(read_state_dict(checkpoint), average | signature, rtol=1e-6, atol=1e-6)
     assert max((average[key] - second.after[-1][key]).abs().max() for key in average) > 1e-4
     publish_weights(checkpoint, tmp_path / 'ema.safetensors')
     halved = {key: value.half() for key, value in read_state_dict(checkpoint).items()}
-    assert_close(read_state_dict(tmp_path / 'ema.safetensors'), halved, rtol=0, atol=0)
+    assert_close(read_state_dict(tmp_path / 'ema.safetensors'), halved | signature, rtol=0, atol=0)
 
 
 def test_a_prompt_file_starts_a_run_and_load_from_may_not_overrule_it(cfg, tmp_path):
