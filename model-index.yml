@@ -3,6 +3,12 @@
 # docs/models.md says where each one's weights come from, and which have run on them.
 # Score Threshold is the default for --score-thr: boxes must score above it.
 Models:
+  - Name: owlvit-b32
+    Config: configs/sinks/owlvit-b32_bgfp.py
+    Weights: hf-hub:google/owlvit-base-patch32
+    Metadata:
+      Score Threshold: 0.2
+
   - Name: ov-dquo-mini
     Config: configs/ov_dquo/ov-dquo-mini_clip-r50_ov-voc.py
     Weights: weights/ov-dquo-mini.safetensors

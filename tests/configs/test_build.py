@@ -14,8 +14,8 @@ from transformers import BertConfig, BertModel
 from mmdet_ovext.models.clip import resnet, vit
 from mmdet_ovext.models.grounding import frozen_bert
 
-# The comparison models take their architecture from the hub, and have tests of their own.
-PATTERN = '(?!_base_|sinks/(owlv2|omdet))'
+# OWL and OmDet-Turbo take their architecture from the hub, and have tests of their own.
+PATTERN = '(?!_base_|sinks/(owl|omdet))'
 
 
 @pytest.fixture(scope='module')

@@ -3,9 +3,9 @@
 from ...checkpoints.repository import HUB_PREFIX
 from ...compat.checkpoint_pickles import cached_file
 from ...models.clip.frozen import HUB_FILES as CLIP_FILES
-from ...models.comparison.detector import REPOSITORY_FILES
 from ...models.grounding.text_encoder import BERT_FILES
 from ...models.hub import downloaded_folder
+from ...models.transformers_detector import REPOSITORY_FILES
 from ..model_index import is_remote, resolve_model
 
 _WEIGHTS = 'model.safetensors'

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 from mmdet.registry import MODELS
+from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from .detector import TransformersDetector
+from ..transformers_detector import TransformersDetector
 
 
 @MODELS.register_module()
@@ -32,13 +33,14 @@ class OmDetTurbo(TransformersDetector):
         self.max_tokens = self.network.config.text_config.max_position_embeddings
 
     def _answer(
-        self, pixels: Tensor, size: tuple[int, int], names: Sequence[str], *, per_class: bool
+        self, image: Tensor, sample: DetDataSample, names: Sequence[str]
     ) -> list[InstanceData]:
+        pixels = self._process(image, sample)
         levels = self.network.encoder(self.network.vision_backbone(pixels)).extracted_states
         levels = [level.float() for level in levels]
         answers = []
         with torch.autocast(pixels.device.type, enabled=False):
-            for prompt in self._split(names, per_class):
+            for prompt in self._split(names, bool(sample.get('per_class'))):
                 found = self._ask(levels, names[prompt])
                 found.labels = found.labels + prompt.start
                 answers.append(found)

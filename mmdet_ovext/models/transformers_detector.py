@@ -6,18 +6,18 @@ from typing import Any, NoReturn
 
 import transformers
 from mmdet.models.detectors import BaseDetector
-from mmdet.structures import SampleList
+from mmdet.structures import DetDataSample, SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
-from ...checkpoints.loading import StrictLoading, describe_keys
-from ...checkpoints.repository import HUB_PREFIX
-from ...ops import use_fast_layers
-from ...prompts import plain_name
-from ..hub import downloaded_folder
-from ..language import require_english
-from ..samples import prompted_names, store_answers
+from ..checkpoints.loading import StrictLoading, describe_keys
+from ..checkpoints.repository import HUB_PREFIX
+from ..ops import use_fast_layers
+from ..prompts import plain_name
+from .hub import downloaded_folder
+from .language import require_english
+from .samples import prompted_names, store_answers
 
 REPOSITORY_FILES = (
     'config.json',
@@ -26,23 +26,26 @@ REPOSITORY_FILES = (
     'vocab.json',
     'merges.txt',
 )
-_PREFIX = 'network.'
+NETWORK_PREFIX = 'network.'
 
 
 class TransformersDetector(StrictLoading, BaseDetector):
-    """Runs a network on pixels from its own processor, so a pipeline need not resize.
+    """Builds a network and its processor from a repository, and answers one image at a time.
 
     Args:
         repository: A folder or ``hf-hub:OWNER/NAME`` with the config and the processor. The weights
             come from the checkpoint, as for any detector.
         max_per_img: The most boxes for one prompt.
+        data_preprocessor: By default it only converts to RGB, as :meth:`_process` expects.
     """
 
     #: How the names of its classes start in transformers, which imports them only when asked.
     family: str
 
-    def __init__(self, repository: str, *, max_per_img: int = 300) -> None:
-        super().__init__(data_preprocessor=dict(type='DetDataPreprocessor', bgr_to_rgb=True))
+    def __init__(
+        self, repository: str, *, max_per_img: int = 300, data_preprocessor: dict | None = None
+    ) -> None:
+        super().__init__(data_preprocessor or dict(type='DetDataPreprocessor', bgr_to_rgb=True))
         self.max_per_img = max_per_img
         name = repository.removeprefix(HUB_PREFIX)
         source = (name != repository and downloaded_folder(name, *REPOSITORY_FILES)) or name
@@ -73,7 +76,7 @@ class TransformersDetector(StrictLoading, BaseDetector):
         Raises:
             ValueError: If a weight has the wrong shape.
         """
-        if any(key.startswith(_PREFIX) for key in state):
+        if any(key.startswith(NETWORK_PREFIX) for key in state):
             return state
         network, report = type(self.network).from_pretrained(
             None,
@@ -87,7 +90,8 @@ class TransformersDetector(StrictLoading, BaseDetector):
         if extra := sorted(report['unexpected_keys']):
             raise ValueError(describe_keys('unexpected', extra))
         loaded = network.state_dict()
-        return {_PREFIX + key: loaded[key] for key in loaded if key not in report['missing_keys']}
+        missing = report['missing_keys']
+        return {NETWORK_PREFIX + key: loaded[key] for key in loaded if key not in missing}
 
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
@@ -95,23 +99,22 @@ class TransformersDetector(StrictLoading, BaseDetector):
         """Add ``pred_instances``: bboxes, scores, labels and label_names, by falling score."""
         for image, sample in zip(batch_inputs, batch_data_samples, strict=True):
             names = prompted_names(sample)
-            height, width = sample.img_shape[:2]
-            photo = to_pil_image(image[:, :height, :width].byte())
-            pixels = self.processor.image_processor(photo, return_tensors='pt')['pixel_values']
-            answers = self._answer(
-                pixels.to(image.device),
-                (height, width),
-                [plain_name(name) for name in names],
-                per_class=bool(sample.get('per_class')),
-            )
+            answers = self._answer(image, sample, [plain_name(name) for name in names])
             store_answers(sample, answers, names, rescale=rescale and 'scale_factor' in sample)
         return batch_data_samples
 
     @abstractmethod
     def _answer(
-        self, pixels: Tensor, size: tuple[int, int], names: Sequence[str], *, per_class: bool
+        self, image: Tensor, sample: DetDataSample, names: Sequence[str]
     ) -> list[InstanceData]:
-        """Return scores, labels, and bboxes as xyxy fractions of a photo of (height, width)."""
+        """Return scores, labels, and bboxes as xyxy fractions of the image without its padding."""
+
+    def _process(self, image: Tensor, sample: DetDataSample) -> Tensor:
+        """Resize and normalise a (3, H, W) RGB image with the repository's own processor."""
+        height, width = sample.img_shape[:2]
+        photo = to_pil_image(image[:, :height, :width].byte())
+        pixels = self.processor.image_processor(photo, return_tensors='pt')['pixel_values']
+        return pixels.to(image.device)  # (1, 3, H', W')
 
     def _tokenize(self, texts: Sequence[str], max_tokens: int) -> Any:
         """Return ``input_ids`` and ``attention_mask``, and refuse what would have to be cut."""
