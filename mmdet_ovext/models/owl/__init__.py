@@ -7,5 +7,15 @@ from .detector import OwlDetector
 from .image_network import ImageNetwork, TokenFeatures
 from .owl_vit import OWLViT
 from .owlv2 import OWLv2
+from .teaching import Example, Lesson, teach
 
-__all__ = ['ImageNetwork', 'OWLViT', 'OWLv2', 'OwlDetector', 'TokenFeatures']
+__all__ = [
+    'Example',
+    'ImageNetwork',
+    'Lesson',
+    'OWLViT',
+    'OWLv2',
+    'OwlDetector',
+    'TokenFeatures',
+    'teach',
+]

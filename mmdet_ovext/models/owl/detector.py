@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,12 +11,13 @@ import torch.nn.functional as F
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor
-from torchvision.ops import nms
 from tqdm import tqdm
 
 from ...prompts import MAX_CLASSES, plain_name
 from ..transformers_detector import NETWORK_PREFIX, TransformersDetector
+from . import teaching
 from .image_network import ImageNetwork, TokenFeatures
+from .selection import select_tokens, vote_boxes, voters
 
 
 class OwlDetector(TransformersDetector):
@@ -25,20 +27,30 @@ class OwlDetector(TransformersDetector):
     depends on its shape. Its scores are thus bit for bit the same in any class list, and
     ``per_class`` changes only the cap on boxes.
 
+    A sample's ``taught`` maps plain names to their lessons from :func:`teaching.teach`. The detector
+    then sets ``answered_taught``.
+
     Args:
         template: The sentence that a name is put in, at ``{}``.
         nms_iou: The overlap above which a box suppresses a weaker one of its name. None for no NMS.
+        vote_iou: The overlap above which boxes vote on each other's edges. None for no voting.
         **kwargs: Those of :class:`TransformersDetector`.
     """
 
     def __init__(
-        self, *, template: str = '{}', nms_iou: float | None = None, **kwargs: Any
+        self,
+        *,
+        template: str = '{}',
+        nms_iou: float | None = None,
+        vote_iou: float | None = None,
+        **kwargs: Any,
     ) -> None:
         if not isinstance(template, str) or '{}' not in template:
             raise ValueError(f'model.template must be a sentence with a {{}}, not {template!r}')
         super().__init__(**kwargs)
         self.template = template
         self.nms_iou = nms_iou
+        self.vote_iou = vote_iou
         self._queries: dict[str, Tensor] = {}
 
     @property
@@ -90,30 +102,58 @@ class OwlDetector(TransformersDetector):
     ) -> list[InstanceData]:
         queries = self.embed_names(names)  # first, so that a bad name fails quickly
         features = self.token_features(image, sample)
-        floor = sample.get('score_floor', -math.inf)
-        boxes, scores, labels = [], [], []
-        with torch.autocast(image.device.type, enabled=False):
-            for label, query in enumerate(queries):
-                own_boxes, own_scores = features.boxes, features.logits(query).sigmoid()
-                kept = self._select(own_boxes, own_scores, floor)
-                boxes.append(own_boxes[kept])
-                scores.append(own_scores[kept])
-                labels.append(torch.full_like(kept, label))
-        found = InstanceData(
-            bboxes=torch.cat(boxes), scores=torch.cat(scores), labels=torch.cat(labels)
+        found = self.detect(
+            features,
+            queries,
+            [(sample.get('taught') or {}).get(name) for name in names],
+            floor=sample.get('score_floor', -math.inf),
         )
         if not sample.get('per_class'):
             found = found[found.scores.argsort(descending=True, stable=True)[: self.max_per_img]]
+        if sample.get('taught'):
+            sample.set_metainfo(dict(answered_taught=True))
         return [found]
 
-    def _select(self, boxes: Tensor, scores: Tensor, floor: float) -> Tensor:
-        """Return the indices of one name's boxes, best first."""
-        # NMS is greedy by score, so dropping low scores first never changes a box that stays.
-        [kept] = torch.where(~(scores <= floor))  # keeps a NaN, for the caller to report
-        kept = kept[scores[kept].argsort(descending=True, stable=True)]
-        if self.nms_iou is not None and len(kept) > 1:
-            kept = kept[nms(boxes[kept], scores[kept], self.nms_iou)]
-        return kept[: self.max_per_img]
+    def detect(
+        self,
+        features: TokenFeatures,
+        queries: Sequence[Tensor],
+        lessons: Sequence[teaching.Lesson | None] | None = None,
+        *,
+        floor: float = -math.inf,
+    ) -> InstanceData:
+        """Find each name's best ``max_per_img`` boxes among the tokens of one image.
+
+        Args:
+            features: From :meth:`token_features`.
+            queries: From :meth:`embed_names`.
+            lessons: For each query, what it was taught, or None.
+            floor: Boxes must score above it.
+
+        Returns:
+            ``bboxes`` as xyxy fractions of the image, ``scores``, and ``labels`` that index
+            ``queries``, name by name.
+        """
+        all_boxes, all_scores, labels = [], [], []
+        with torch.autocast(features.boxes.device.type, enabled=False):
+            shared_voters = cache(partial(voters, features.boxes))
+            for label, query in enumerate(queries):
+                if lesson := lessons and lessons[label]:
+                    boxes, logits = teaching.apply_lesson(features, query, lesson)
+                else:
+                    boxes, logits = features.boxes, features.logits(query)
+                scores, iou = logits.sigmoid(), teaching.NMS_IOU if lesson else self.nms_iou
+                kept = select_tokens(
+                    boxes, scores, floor=floor, nms_iou=iou, limit=self.max_per_img
+                )
+                if self.vote_iou is not None and len(kept):
+                    boxes = vote_boxes(boxes, scores, shared_voters(self.vote_iou))
+                all_boxes.append(boxes[kept])
+                all_scores.append(scores[kept])
+                labels.append(torch.full_like(kept, label))
+        return InstanceData(
+            bboxes=torch.cat(all_boxes), scores=torch.cat(all_scores), labels=torch.cat(labels)
+        )
 
     def rename_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Take a repository's keys, without the constant ``position_ids`` of older files."""

@@ -1,5 +1,8 @@
 """OWL-ViT (Minderer et al., ECCV 2022)."""
 
+from typing import Any
+
+import torch
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from torch import Tensor
@@ -10,9 +13,18 @@ from .image_network import TokenFeatures
 
 @MODELS.register_module()
 class OWLViT(OwlDetector):
-    """Runs on the image as the pipeline resized it and the data preprocessor normalised it."""
+    """Runs on the image as the pipeline resized it and the data preprocessor normalised it.
+
+    Args:
+        flip: Add the tokens of the mirror image, at twice the cost. NMS and voting merge them.
+        **kwargs: Those of :class:`OwlDetector`.
+    """
 
     family = 'OwlViT'
+
+    def __init__(self, *, flip: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.flip = flip
 
     def token_features(self, image: Tensor, sample: DetDataSample) -> TokenFeatures:
         """Encode one image, without the padding of its batch.
@@ -27,4 +39,11 @@ class OWLViT(OwlDetector):
                 f'{width} x {height}: set the scale of Resize in the pipeline to '
                 f'({network.image_size}, {network.image_size})'
             )
-        return TokenFeatures(*(x[0] for x in network(image[None, :, :height, :width])))
+        pixels = image[None, :, :height, :width]
+        features = network(pixels)
+        if self.flip:
+            mirrored = network(pixels.flip(3))
+            left, top, right, bottom = mirrored.boxes.unbind(2)
+            mirrored = mirrored._replace(boxes=torch.stack([1 - right, top, 1 - left, bottom], 2))
+            features = (torch.cat(pair, dim=1) for pair in zip(features, mirrored, strict=True))
+        return TokenFeatures(*(x[0] for x in features))
