@@ -14,6 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ...prompts import MAX_CLASSES, plain_name
+from ..language import require_english
 from ..transformers_detector import NETWORK_PREFIX, TransformersDetector
 from . import teaching
 from .image_network import ImageNetwork, TokenFeatures
@@ -27,8 +28,8 @@ class OwlDetector(TransformersDetector):
     depends on its shape. Its scores are thus bit for bit the same in any class list, and
     ``per_class`` changes only the cap on boxes.
 
-    A sample's ``taught`` maps plain names to their lessons from :func:`teaching.teach`. The detector
-    then sets ``answered_taught``.
+    A sample's ``taught`` maps plain names to their lessons from :func:`teaching.teach`. The
+    detector then sets ``answered_taught``.
 
     Args:
         template: The sentence that a name is put in, at ``{}``.
@@ -81,6 +82,7 @@ class OwlDetector(TransformersDetector):
             sentence = self.template.replace('{}', words)
             return self.processor.tokenizer(sentence, verbose=False)['input_ids']
 
+        require_english([name])
         ids, limit = tokenize(name), self.network.config.text_config.max_position_embeddings
         if len(ids) > limit:
             frame = len(tokenize(''))  # the template, and the start and end tokens
