@@ -8,6 +8,7 @@ _base_ = [
 
 max_epochs = 5
 width = 128
+smallest_object = 0.2  # two cells of the coarser feature map
 
 attention = dict(embed_dims=width, num_heads=4, num_levels=2)
 ffn = dict(embed_dims=width, feedforward_channels=512)

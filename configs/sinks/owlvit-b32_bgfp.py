@@ -1,6 +1,8 @@
 # OWL-ViT B/32. It has no sinks: image and text meet only in a dot product.
 _base_ = ['../_base_/datasets/bgfp.py', '../_base_/default_runtime.py']
 
+smallest_object = 1 / 8  # three of the 24 tokens across
+
 model = dict(
     type='OWLViT',
     repository='hf-hub:google/owlvit-base-patch32',

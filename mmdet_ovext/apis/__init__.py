@@ -9,6 +9,7 @@ from .inference.inferencer import OVInferencer
 from .pseudo_labels import pseudo_label
 from .scoring import format_scores, score_results
 from .split import split_annotations, split_benchmark, split_voc
+from .teach import teach
 
 __all__ = [
     'OVInferencer',
@@ -27,4 +28,5 @@ __all__ = [
     'split_annotations',
     'split_benchmark',
     'split_voc',
+    'teach',
 ]

@@ -100,7 +100,7 @@ def run_benchmark(
         for variant in variants:
             title = f'{name} + {describe_sinks(variant)}' if variant else name
             rows.append(
-                dict(name=title, model=name, sinks=variant, journal=path, settings=settings)
+                dict(name=title, model=name, sinks=variant, journal=path, settings=journal.settings)
             )
     for name, file in results.items():
         row = dict(name=name, model=name, sinks=None, results=os.path.abspath(file))

@@ -3,21 +3,18 @@
 import itertools
 import json
 import logging
-import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import torch
 
 from ..evaluation.alarm_rate import CONFIDENCE, alarm_threshold, alarms_allowed, images_needed
 from ..formats import FilePath
 from ..formats.calibration import FORMAT_VERSION, SIGNATURE
 from ..formats.detection_files import Box
 from ..formats.thresholds import with_margin
-from ..media.footage import Footage, count_images, list_files
+from ..media.footage import count_images, list_files
 from ..media.video import Frame
 from ..prompts import Classes
 from ..storage import (
@@ -26,52 +23,20 @@ from ..storage import (
     Journal,
     PictureFolder,
     check_outputs,
-    digest,
     picture_name,
     write_together,
 )
 from ..visualization.boxes import draw_detections, to_jpeg
 from .inference.boxes import to_boxes, to_instances
+from .inference.defaults import model_options
+from .inference.empty_images import FRAME_GAP, EmptyImages, check_gap
 from .inference.inferencer import OVInferencer
-from .inference.loop import ImageLoop, Task, open_journal
+from .inference.loop import ImageLoop, open_journal
 from .inference.request import Request, make_request
 
 logger = logging.getLogger(__name__)
 
-FRAME_GAP = 5.0  # seconds
 NUM_SHOWN = 8
-
-
-class EmptyImages:
-    """One pass over the photos and the sampled frames of some files, each picture once.
-
-    Attributes:
-        counts: Of the ``photos`` and ``frames`` given out, and of the ``duplicates`` left out.
-        unreadable: The ``file_name`` and ``error`` of each file that could not be read whole.
-    """
-
-    def __init__(self, files: Sequence[Path], gap: float) -> None:
-        self.files, self.gap = files, gap
-        self.counts = dict(photos=0, frames=0, duplicates=0)
-        self.unreadable: list[dict] = []
-
-    def __iter__(self) -> Iterator[Task]:
-        """Yield each new picture's file and frame, under a hash of its pixels."""
-        seen = set()
-        for path in self.files:
-            for frame in (footage := Footage(path, gap=self.gap)):
-                if (key := digest([torch.from_numpy(frame.image)])) in seen:
-                    self.counts['duplicates'] += 1
-                    continue
-                seen.add(key)
-                self.counts['frames' if frame.place else 'photos'] += 1
-                yield Task(key, (path, frame))
-            if footage.error:
-                self.unreadable.append(dict(file_name=str(path), error=footage.error))
-
-    def report_unreadable(self) -> None:
-        for problem in self.unreadable:
-            logger.warning('not counted: %s', problem['error'])
 
 
 class _Suspect(NamedTuple):
@@ -83,14 +48,16 @@ class _Suspect(NamedTuple):
 
 def calibrate(
     inputs: FilePath | Iterable[FilePath],
-    classes: Classes,
+    classes: Classes | None,
     alarm_rate: float,
     out_file: FilePath,
     *,
-    model: FilePath,
-    per_class: bool = False,
+    per_class: bool | None = None,
+    ignore: Classes | None = None,
+    taught: FilePath | None = None,
+    min_object: float | None = None,
     frame_gap: float = FRAME_GAP,
-    **model_options: Any,
+    **options: Any,
 ) -> dict:
     """Choose the threshold at which at most ``alarm_rate`` of empty images get any box.
 
@@ -101,10 +68,12 @@ def calibrate(
         classes: As for a call of :class:`OVInferencer`.
         alarm_rate: A fraction, which holds with 95% confidence for images like these.
         out_file: Receives the calibration. The highest-scoring images go in a folder beside it.
-        model: As for :class:`OVInferencer`.
         per_class: As for a call of :class:`OVInferencer`.
+        ignore: Likewise.
+        taught: Likewise. The photos and videos that it learned from do not count.
+        min_object: Likewise.
         frame_gap: Seconds between the frames that are taken from a video.
-        **model_options: The other arguments of :class:`OVInferencer`.
+        **options: The arguments of :class:`OVInferencer`.
 
     Returns:
         The content of the file.
@@ -113,21 +82,31 @@ def calibrate(
         ValueError: If an argument is unusable, or there are too few images for the rate.
         OSError: If an input is missing or an output cannot be written.
     """
-    request = make_request(classes, per_class, score_thr=0)
-    if not 0 < frame_gap < math.inf:
-        raise ValueError(f'the frame gap must be a number of seconds above 0, got {frame_gap}')
+    request = make_request(
+        classes, per_class, 0, ignore=ignore, taught=taught, min_object=min_object
+    )
+    options = model_options(request, **options)
+    check_gap(frame_gap)
     listing, out = list_files(inputs), Path(out_file)
     journal_file, folder = out.parent / f'{out.name}.journal', out.parent / f'{out.stem}-highest'
-    others = [classes if isinstance(classes, os.PathLike) else None, model_options.get('weights')]
+    others = [classes if isinstance(classes, os.PathLike) else None, taught]
     outputs = {out: SIGNATURE, journal_file: JOURNAL_SIGNATURE}
-    check_outputs(outputs, [*listing.files, *others, model], pictures=folder)
-    _require_enough(EmptyImages(listing.files, frame_gap), alarm_rate)
+    check_outputs(
+        outputs,
+        [*listing.files, *others, options['model'], options.get('weights')],
+        pictures=folder,
+    )
+    learned = request.taught.seen if request.taught else frozenset()
+    _require_enough(EmptyImages(listing.files, frame_gap, learned), alarm_rate)
 
-    inferencer = OVInferencer(model, **model_options)
+    inferencer = OVInferencer(**options)
     request = inferencer.accept(request)
-    asked = dict(classes=list(request.names), per_class=per_class)
-    with open_journal(journal_file, dict(inferencer.fingerprint, **asked)) as journal:
-        images = EmptyImages(listing.files, frame_gap)
+    inferencer.check_tiles(listing.files, request)
+    asked = dict(classes=list(request.names), per_class=request.per_class, **request.extras)
+    settings = dict(inferencer.fingerprint, **asked, one_box=request.one_box)
+    with open_journal(journal_file, settings) as journal:
+        request = request.as_begun(journal.settings)
+        images = EmptyImages(listing.files, frame_gap, learned)
         scores, suspects = _score(images, inferencer, request, journal)
         images.report_unreadable()
         threshold = with_margin(alarm_threshold(scores, alarm_rate))
@@ -138,11 +117,13 @@ def calibrate(
             alarm_rate=alarm_rate,
             confidence=CONFIDENCE,
             **asked,
+            best_name=request.one_box,
+            **({'taught_file': os.path.relpath(taught, out.parent)} if taught else {}),
             model=inferencer.settings['model'],
             weights=inferencer.settings['weights'],
             model_thr=inferencer.score_thr,
             fingerprint=inferencer.fingerprint,
-            reference=inferencer.reference_answer(request.names, per_class),
+            reference=inferencer.reference_answer(request),
             images=dict(images.counts, alarms=sum(score > threshold for score in scores)),
             frame_gap=frame_gap,
             unreadable=images.unreadable,
@@ -166,6 +147,8 @@ def _require_enough(images: EmptyImages, alarm_rate: float) -> None:
         notes = [str(error)]
         if duplicates := images.counts['duplicates']:
             notes.append(f'{duplicates:,} more repeat one of those')
+        if images.counts.get('taught'):
+            notes.append(f'{images.counts["taught"]:,} more were used to teach the model')
         if images.counts['frames']:
             notes.append(f'a video gives one every {images.gap:g} s (--frame-gap)')
         raise ValueError(f'{"; ".join(notes)}: add images, or allow a higher rate') from None

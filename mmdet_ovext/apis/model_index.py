@@ -14,7 +14,9 @@ from ..checkpoints.provenance import trained_classes
 from ..checkpoints.repository import HUB_PREFIX, is_repository
 from ..paths import resource_path
 
+DEFAULT_MODEL = 'owlvit-b32'
 DEFAULT_SCORE_THR = 0.3  # mmdet's own
+DEFAULT_SMALLEST_OBJECT = 0.05  # 40 pixels in the usual input of 800
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,13 @@ class ModelSpec:
         config: The parsed config.
         weights: A checkpoint file or URL, or a transformers repository.
         score_thr: The score that a box must exceed by default.
+        smallest_object: The least size that it finds well, as a fraction of the picture's.
     """
 
     config: Config
     weights: str
     score_thr: float
+    smallest_object: float
 
     def read_weights(self) -> dict[str, Tensor]:
         """Read the weights, after downloading them if need be. Do so before building the model.
@@ -99,7 +103,12 @@ def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = 
     score_thr = entry['Metadata']['Score Threshold'] if entry else own_thr
     if not isinstance(score_thr, int | float) or not 0 <= score_thr <= 1:
         raise ValueError(f'{model}: default_score_thr must be between 0 and 1, got {score_thr!r}')
-    return ModelSpec(config, str(weights), score_thr)
+    smallest = config.get('smallest_object', DEFAULT_SMALLEST_OBJECT)
+    if not isinstance(smallest, int | float) or not 0 < smallest <= 0.25:
+        raise ValueError(
+            f'{model}: smallest_object must be above 0 and at most 0.25, got {smallest!r}'
+        )
+    return ModelSpec(config, str(weights), score_thr, smallest)
 
 
 def read_index() -> dict[str, dict]:

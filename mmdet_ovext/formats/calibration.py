@@ -2,9 +2,10 @@
 
 import math
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 from ..prompts import category_names, plain_name
@@ -15,6 +16,12 @@ from .thresholds import with_margin
 FORMAT_VERSION = 2
 SIGNATURE = rb'\A\W*format_version"\W*\d+\W*score_thr"'
 TOLERANCE = 2e-3  # relative, of the reference scores: TF32 on a GPU stays within it
+
+_EXTRAS: dict[str, tuple[Callable[[Any], bool], str]] = dict(
+    ignore=(lambda v: type(v) is list and bool(category_names(v)), 'a list of names'),
+    taught=(is_text, 'a hash'),
+    min_object=(lambda v: is_number(v) and v >= 1, 'a size in pixels'),
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,11 @@ class Calibration:
         alarm_rate: The share of empty images with any box that it stays under.
         classes: The names, in the order and spelling in which they were asked for.
         per_class: Whether each was asked for in a prompt of its own.
+        best_name: Whether a box was scored by its best name alone. Not in version 1.
+        extras: Those of the request: ignored names, the hash of a taught file, the object size.
+        taught_path: That file.
         model: The model's name or config, as it was given.
+        weights: Likewise.
         fingerprint: That of the ``OVInferencer``.
         reference: The model's answer to the test picture, or None in version 1.
     """
@@ -39,24 +50,51 @@ class Calibration:
     alarm_rate: float
     classes: tuple[str, ...]
     per_class: bool
+    best_name: bool
+    extras: dict
+    taught_path: str | None
     model: str
+    weights: str
     fingerprint: dict
     reference: dict | None
 
-    def check_prompt(self, names: Sequence[str], per_class: bool) -> None:
-        """Refuse other classes, whatever their order and case, or another way of asking."""
-        own, asked = ({plain_name(name): name for name in x} for x in (self.classes, names))
-        faults = [
-            f'the classes {reprlib.repr(odd)} {fault}'
-            for fault, odd in (
-                ('were not calibrated', [asked[key] for key in asked if key not in own]),
-                ('were calibrated and are missing', [own[key] for key in own if key not in asked]),
+    @property
+    def ignore(self) -> tuple[str, ...]:
+        """The ignored names, in the order and spelling in which they were asked for."""
+        return tuple(self.extras.get('ignore', ()))
+
+    @property
+    def min_object(self) -> float | None:
+        """The object size that images were tiled for."""
+        return self.extras.get('min_object')
+
+    @property
+    def sink_options(self) -> dict:
+        """Its sinks, as arguments of ``OVInferencer``."""
+        sinks = self.fingerprint.get('sinks') or dict(num_sinks=0)
+        keys = dict(sinks='num_sinks', sink_init='init', sink_discard='discard')
+        return {option: sinks.get(key) for option, key in keys.items()}
+
+    def taught_file(self) -> Path | None:
+        """Return the taught file that it was made with, which it names relative to itself."""
+        if self.taught_path is None:
+            return None
+        if not (file := Path(self.path).parent / self.taught_path).is_file():
+            raise FileNotFoundError(
+                f'{file}: no such file, and {self.path} was made with it: give it as --taught'
             )
-            if odd
+        return file
+
+    def check_request(self, names: Sequence[str], per_class: bool, extras: dict) -> None:
+        """Refuse other names, whatever their order and case, or another way of asking."""
+        faults = [
+            *_compare_names('classes', self.classes, names),
+            *_compare_names('ignored names', self.ignore, extras.get('ignore', ())),
+            describe_changes(*({**x, 'ignore': None} for x in (self.extras, extras))),
         ]
         if per_class != self.per_class:
             faults.append(f'per_class (--per-class) was {self.per_class} and is now {per_class}')
-        self._refuse('; '.join(faults))
+        self._refuse('; '.join(filter(None, faults)))
 
     def check_model(self, fingerprint: dict, reference: Callable[[], dict]) -> None:
         """Refuse other weights, precision or sink settings, and any change to the model's answer.
@@ -72,11 +110,6 @@ class Calibration:
             changes = _compare_answers(stored, reference())
         if changes:
             self._refuse(f'{changes} (it was made with the model {self.model})')
-
-    def labels_in(self, names: Sequence[str]) -> list[int]:
-        """Return the index in ``names``, which have been checked, of each of ``classes``."""
-        labels = {plain_name(name): label for label, name in enumerate(names)}
-        return [labels[plain_name(name)] for name in self.classes]
 
     def _refuse(self, faults: str) -> None:
         if faults:
@@ -106,7 +139,13 @@ def read_calibration(path: FilePath) -> Calibration:
             alarm_rate=field(record, 'alarm_rate', _is_fraction, 'a number from 0 to 1'),
             classes=category_names(field(record, 'classes', lambda v: type(v) is list, 'a list')),
             per_class=field(record, 'per_class', lambda v: type(v) is bool, 'true or false'),
+            best_name=record.get('best_name') is True,
+            extras={k: field(record, k, *check) for k, check in _EXTRAS.items() if k in record},
+            taught_path=field(record, 'taught_file', is_text, 'a path')
+            if 'taught' in record
+            else None,
             model=field(record, 'model', is_text, 'a name'),
+            weights=str(record.get('weights', '')),
             fingerprint=field(record, 'fingerprint', lambda v: type(v) is dict, 'an object'),
             reference=None if version == 1 else field(record, 'reference', _is_answer, 'an answer'),
         )
@@ -114,10 +153,18 @@ def read_calibration(path: FilePath) -> Calibration:
         raise ValueError(f'{path}: {error}') from None
 
 
+def _compare_names(kind: str, before: Sequence[str], now: Sequence[str]) -> Iterator[str]:
+    own, asked = ({plain_name(name): name for name in names} for names in (before, now))
+    if new := [asked[key] for key in asked if key not in own]:
+        yield f'the {kind} {reprlib.repr(new)} were not calibrated'
+    if missing := [own[key] for key in own if key not in asked]:
+        yield f'the {kind} {reprlib.repr(missing)} were calibrated and are missing'
+
+
 def _compare_answers(before: dict, now: dict) -> str:
     """Name the difference between two answers to the test picture, beyond their last digits."""
-    if before['input_shapes'] != now['input_shapes']:
-        return 'the test pipeline resizes pictures differently'
+    if any(before.get(key) != now[key] for key in ('input_shapes', 'tile_side')):
+        return 'the model resizes pictures differently'
     pairs = zip_longest(before['scores'], now['scores'], fillvalue=0)
     for old, new in pairs:
         if not math.isclose(old, new, rel_tol=TOLERANCE):

@@ -56,6 +56,8 @@ def _check_settings(settings: object, num_classes: int, path: FilePath, per_clas
         return
     if per_class and not settings.get('per_class') and num_classes > 1:
         problem = 'the classes were asked for in one prompt'
+    elif per_class and settings.get('one_box'):
+        problem = 'overlapping boxes were dropped'
     elif settings.get('score_thr'):
         problem = f'boxes up to a score of {settings["score_thr"]} were dropped'
     else:

@@ -27,6 +27,9 @@ class Journal:
         settings: JSON values: all that the entries depend on, apart from their keys.
         optional: Keys of ``settings`` that are compared only if the file has them too.
 
+    Attributes:
+        settings: Those that the file holds.
+
     Raises:
         ValueError: If the file holds entries made with other settings, is open in another run,
             or is no journal that this version reads.
@@ -61,15 +64,16 @@ class Journal:
         else:
             check_version(self.path, version, FORMAT_VERSION)
         stored = json.loads(self._db.execute('SELECT settings FROM run').fetchone()[0])
-        if stored != settings:
-            compared = {k: v for k, v in settings.items() if k in stored or k not in optional}
-            if stored != compared and len(self):
-                raise ValueError(
-                    f'{self.path} holds a run with other settings: '
-                    f'{describe_changes(stored, compared)}. Repeat that run to continue it, '
-                    'choose another output, or delete this file to start again'
-                )
+        compared = {k: v for k, v in settings.items() if k in stored or k not in optional}
+        self.settings = compared if len(self) else settings
+        if not len(self):
             self._db.execute('UPDATE run SET settings = ?', [json.dumps(settings)])
+        elif stored != compared:
+            raise ValueError(
+                f'{self.path} holds a run with other settings: '
+                f'{describe_changes(stored, compared)}. Repeat that run to continue it, '
+                'choose another output, or delete this file to start again'
+            )
         self._db.execute('COMMIT')
 
     def __enter__(self) -> 'Journal':

@@ -4,16 +4,17 @@ import argparse
 import os
 from pathlib import Path
 
-DEFAULT_MODEL = 'llmdet-t'
+DEFAULT_MODEL = 'owlvit-b32'
+DEFAULT_SINK_MODEL = 'llmdet-t'  # of the commands that study sinks, which the other has none of
 SOME_UNREADABLE = 1  # an exit status
 SINK_INITS = ('random', 'mean', 'brackets', 'dots')
 SINK_DISCARDS = ('argmax', 'pair', 'joint')
 _MODEL_KEYS = ('model', 'weights', 'device', 'precision', 'sinks', 'sink_init', 'sink_discard')
 
 
-def add_class_options(parser: argparse.ArgumentParser) -> None:
+def add_class_options(parser: argparse.ArgumentParser, required: bool = True) -> None:
     """Add the options that say what to look for."""
-    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add = parser.add_mutually_exclusive_group(required=required).add_argument
     add(
         '--classes',
         nargs='+',
@@ -29,32 +30,64 @@ def add_class_options(parser: argparse.ArgumentParser) -> None:
 
 def class_options(args: argparse.Namespace) -> dict:
     """Return those options as the keyword arguments ``classes`` and ``per_class``."""
-    for name in args.classes or ():
+    _refuse_paths('--classes', args.classes, ', and a list of names as --classes-file')
+    return dict(classes=args.classes or args.classes_file, per_class=args.per_class)
+
+
+def _refuse_paths(option: str, names: list[str] | None, advice: str = '') -> None:
+    for name in names or ():
         # A bare word is a class even beside a folder of that name.
         exists = os.path.exists(name) and (Path(name).suffix or os.sep in name)
         if exists or name.lower().endswith(('.txt', '.yaml', '.yml')):
             raise ValueError(
-                f'--classes takes names, and {name!r} is a file or folder: give inputs before '
-                '--classes, and a list of names as --classes-file'
+                f'{option} takes names, and {name!r} is a file or folder: give inputs before '
+                f'{option}{advice}'
             )
-    return dict(classes=args.classes or args.classes_file, per_class=args.per_class)
+
+
+def add_request_options(parser: argparse.ArgumentParser) -> None:
+    """Add the class options, and those that say how to look."""
+    add_class_options(parser, required=False)
+    parser.set_defaults(per_class=None)
+    add = parser.add_argument
+    add(
+        '--ignore',
+        nargs='+',
+        action='extend',
+        metavar='NAME',
+        help='look-alikes: they take boxes from the classes, and are never reported',
+    )
+    add('--taught', metavar='FILE', help='what `ovext teach` learned; by default its classes too')
+    add(
+        '--min-object',
+        type=int,
+        metavar='PIXELS',
+        help='the size of the smallest objects; large pictures are tiled so that they show',
+    )
+
+
+def request_options(args: argparse.Namespace) -> dict:
+    """Return those options as keyword arguments."""
+    _refuse_paths('--ignore', args.ignore)
+    keys = ('ignore', 'taught', 'min_object')
+    return dict(class_options(args), **{key: getattr(args, key) for key in keys})
 
 
 def add_device_options(group: argparse._ActionsContainer) -> None:
     """Add the options that say where a model runs, and in which precision."""
     add = group.add_argument
     add('--device', help='such as cpu or cuda:1 (default: a GPU if there is one)')
-    add('--precision', choices=('fp32', 'bf16'), default='fp32', help='default: %(default)s')
+    add('--precision', choices=('fp32', 'bf16'), help='default: fp32')
 
 
-def add_model_choice(parser: argparse.ArgumentParser) -> None:
+def add_model_choice(parser: argparse.ArgumentParser, default: str | None = None) -> None:
     """Add the options that choose a model, its weights and its device."""
     group = parser.add_argument_group('model')
     group.add_argument(
         '--model',
-        default=DEFAULT_MODEL,
+        default=default,
         metavar='M',
-        help='a model name or the path of a config (default: %(default)s)',
+        help=f'a model name or the path of a config (default: {default or DEFAULT_MODEL})',
     )
     group.add_argument(
         '--weights',
@@ -64,9 +97,9 @@ def add_model_choice(parser: argparse.ArgumentParser) -> None:
     add_device_options(group)
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
+def add_model_options(parser: argparse.ArgumentParser, default: str | None = None) -> None:
     """Add the options that choose a model and its attention sinks."""
-    add_model_choice(parser)
+    add_model_choice(parser, default)
     add = parser.add_argument_group(
         'attention sinks', "for models that have them; the defaults are the model's own"
     ).add_argument
@@ -76,5 +109,5 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def model_options(args: argparse.Namespace) -> dict:
-    """Return those options as the keyword arguments of ``OVInferencer``."""
-    return {key: getattr(args, key) for key in _MODEL_KEYS}
+    """Return those that were given, as keyword arguments of ``OVInferencer``."""
+    return {key: value for key in _MODEL_KEYS if (value := getattr(args, key, None)) is not None}

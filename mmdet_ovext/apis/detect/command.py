@@ -24,6 +24,7 @@ from ...storage import (
     check_outputs,
     write_together,
 )
+from ..inference.defaults import model_options
 from ..inference.inferencer import OVInferencer
 from ..inference.loop import ImageLoop, open_journal
 from ..inference.request import make_request
@@ -45,17 +46,19 @@ _SIGNATURES = {
 
 def run_detection(
     inputs: FilePath | Iterable[FilePath],
-    classes: Classes,
+    classes: Classes | None,
     out_dir: FilePath,
     *,
-    model: FilePath,
-    per_class: bool = False,
+    per_class: bool | None = None,
+    ignore: Classes | None = None,
+    taught: FilePath | None = None,
+    min_object: float | None = None,
     score_thr: float | None = None,
     calibration: FilePath | None = None,
     frame_stride: int = 1,
     draw: bool = True,
     on_file: Callable[[Iterable[str]], object] | None = None,
-    **model_options: Any,
+    **options: Any,
 ) -> Totals:
     """Detect the classes in every photo and video, one image at a time.
 
@@ -66,35 +69,53 @@ def run_detection(
         inputs: Files and folders. A file that is reached twice is done once.
         classes: As for a call of :class:`OVInferencer`.
         out_dir: Receives the outputs, in place of those of an earlier, finished run.
-        model: As for :class:`OVInferencer`.
         per_class: As for a call of :class:`OVInferencer`.
+        ignore: Likewise.
+        taught: Likewise.
+        min_object: Likewise.
         score_thr: Likewise.
         calibration: Likewise.
         frame_stride: Likewise.
         draw: Save a picture or video with boxes for each input.
         on_file: Gets each file's lines of the summary as soon as that file is done.
-        **model_options: The other arguments of :class:`OVInferencer`.
+        **options: The arguments of :class:`OVInferencer`, by default those of the calibration.
 
     Raises:
         ValueError: If an argument is unusable, or ``out_dir`` holds an unfinished run with other
             settings or a file of the user's under the name of an output.
         OSError: If an input is missing or an output cannot be written.
     """
-    request = make_request(classes, per_class, score_thr, calibration)
+    request = make_request(
+        classes,
+        per_class,
+        score_thr,
+        ignore=ignore,
+        taught=taught,
+        min_object=min_object,
+        calibration=calibration,
+    )
     check_stride(frame_stride)
+    options = model_options(request, **options)
     listing, out_dir = list_files(inputs), Path(out_dir)
     check_outputs(
         {out_dir / name: signature for name, signature in _SIGNATURES.items()},
-        [*listing.files, classes if isinstance(classes, os.PathLike) else None, calibration],
+        [
+            *listing.files,
+            classes if isinstance(classes, os.PathLike) else None,
+            calibration,
+            taught,
+        ],
         pictures=out_dir / PICTURES_FOLDER,
     )
-    inferencer = OVInferencer(model, **model_options)
+    inferencer = OVInferencer(**options)
     request = inferencer.accept(request)
+    inferencer.check_tiles(listing.files, request)
     settings = dict(inferencer.fingerprint, **request.settings, frame_stride=frame_stride)
 
     with open_journal(out_dir / JOURNAL_FILE, settings) as journal:
         if len(journal):
             logger.info('Continuing the unfinished run in %s', out_dir)
+        request = request.as_begun(journal.settings)
         pictures = PictureFolder(out_dir / PICTURES_FOLDER / OUTPUT_MARKER, '*.jpg', '*.mp4')
         run = DetectionRun(journal, inferencer, request, frame_stride, pictures, draw)
         sources, totals, next_id = [], Totals(request, listing.passed_over), 1
@@ -114,7 +135,10 @@ def run_detection(
 
 
 def detect_photos(
-    inputs: FilePath | Iterable[FilePath], classes: Classes, out_dir: FilePath, **options: Any
+    inputs: FilePath | Iterable[FilePath],
+    classes: Classes | None,
+    out_dir: FilePath,
+    **options: Any,
 ) -> dict:
     """Call :func:`run_detection`, and return the COCO data set that it wrote, all in memory."""
     run_detection(inputs, classes, out_dir, **options)
@@ -140,6 +164,7 @@ def _write_outputs(
     settings = dict(
         run.inferencer.settings, per_class=request.per_class, score_thr=request.score_thr
     )
+    settings.update(request.extras, **({'one_box': True} if request.one_box else {}))
     if calibration := request.calibration:
         settings.update(calibration=calibration.path, alarm_rate=calibration.alarm_rate)
     info: dict = dict(settings=settings, unreadable=totals.unreadable)

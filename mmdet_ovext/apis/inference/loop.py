@@ -85,4 +85,4 @@ class ImageLoop:
 
 def open_journal(path: Path, settings: Mapping[str, Any]) -> Journal:
     """Open the journal of a run whose settings include an inferencer's ``fingerprint``."""
-    return Journal(path, settings, optional=['files'])
+    return Journal(path, settings, optional=['files', 'one_box'])  # 0.3.0 stored neither

@@ -44,7 +44,7 @@ def override_sinks(pipeline: Compose, **options: Any) -> dict | None:
         if isinstance(step, SinkPromptTransform):
             pipeline.transforms[index] = type(step)(**{**step.settings, **given})
             return pipeline.transforms[index].settings
-    if given:
+    if given and given != dict(num_sinks=0):
         raise ValueError(
             'sink settings were given, but this model has no attention sinks: its test pipeline '
             'has no SinkPromptTransform'

@@ -4,7 +4,6 @@ A journal holds, for each image, one entry per sink setting: (D, 6) float32 rows
 and the index of the prompt. A hash of the photo comes last, and marks the image as done.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -143,6 +142,6 @@ def _ask(
     if takes_sinks(inferencer):
         samples = inferencer.compare_sinks(image, names, variants, per_class=True)
     else:
-        samples = [inferencer.predict(image, Request(names, per_class=True, score_thr=-math.inf))]
+        samples = [inferencer.run(image, Request(names, per_class=True))]
     found = (sample.pred_instances for sample in samples)
     return [torch.column_stack([f.bboxes, f.scores, f.labels.float()]).numpy() for f in found]

@@ -225,9 +225,9 @@ class OVDQUO(StrictLoading, DINO):
             labels = torch.arange(len(names), device=image.device)
             prompts = labels[:, None] if sample.get('per_class') else labels[None]  # (P, C)
             score_thr = max(self.test_cfg.score_thr, sample.get('score_floor', 0))
-            answers = []
+            best_name, answers = sample.get('best_name', False), []
             for batch in prompts.split(PROMPTS_PER_BATCH):
-                found = self._answer(views, text[batch], boost[batch], score_thr)
+                found = self._answer(views, text[batch], boost[batch], score_thr, best_name)
                 for prompt, answer in zip(batch, found, strict=True):
                     answer.labels = prompt[answer.labels]
                 answers += found
@@ -247,11 +247,11 @@ class OVDQUO(StrictLoading, DINO):
         return self.bbox_head.predict(*decoded)
 
     def _answer(
-        self, views: Sequence[View], text: Tensor, boost: Tensor, score_thr: float
+        self, views: Sequence[View], text: Tensor, boost: Tensor, score_thr: float, best_name: bool
     ) -> list[InstanceData]:
         """Answer each prompt of ``text``, (P, C, D), from an image and maybe its mirror image."""
         boxes, match = zip(*(self._match(view, text, boost) for view in views), strict=True)
-        texts = dict(text=text, general_text=None)
+        texts = dict(text=text, general_text=None, best_name=best_name)
         if self.bbox_head.none_rank:
             texts['general_text'] = self.backbone.text.vocabulary(GENERAL_NAMES, GENERAL_TEMPLATE)
 

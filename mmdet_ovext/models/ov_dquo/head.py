@@ -14,7 +14,7 @@ from torchvision.ops import sigmoid_focal_loss
 from ..clip.regions import Regions
 from .denoising import DenoisingQueries
 from .losses import box_losses, match_loss
-from .scoring import class_probabilities, cosine, none_cosine
+from .scoring import best_name_probabilities, class_probabilities, cosine, none_cosine
 from .targets import Targets
 
 
@@ -169,6 +169,7 @@ class WildcardMatchingHead(DeformableDETRHead):
         regions: Regions,
         text: Tensor,
         general_text: Tensor | None,
+        best_name: bool = False,
     ) -> Tensor:
         """The other factor of equation 3, with the release's softmax: (R, C).
 
@@ -178,6 +179,7 @@ class WildcardMatchingHead(DeformableDETRHead):
             regions: Embeds boxes of the image.
             text: Each prompt's classes, (P, C, D).
             general_text: The vocabulary behind "none of the above", if ``none_rank`` is set.
+            best_name: Score each box's best class against that alone, if there is one.
         """
         embed = regions.fine if self.score_from == 'fine' else regions.coarse
         embeddings = embed(boxes[None])[0]  # (R, D)
@@ -186,4 +188,5 @@ class WildcardMatchingHead(DeformableDETRHead):
             none = none_cosine(embeddings, general_text, self.none_rank)
         cosines = cosine(embeddings, text.flatten(0, 1)).unflatten(1, text.shape[:2])  # (R, P, C)
         own = cosines.take_along_dim(prompts[:, None, None], dim=1)[:, 0]
-        return class_probabilities(own, none)
+        alone = best_name and self.none_rank
+        return (best_name_probabilities if alone else class_probabilities)(own, none)

@@ -30,6 +30,16 @@ def class_probabilities(cosines: Tensor, none: Tensor) -> Tensor:
     return logits.softmax(dim=-1)[..., :-1]
 
 
+def best_name_probabilities(cosines: Tensor, none: Tensor) -> Tensor:
+    """Give each box's best class the probability that it has when asked alone, and the rest 0.
+
+    In :func:`class_probabilities`, two names for one object share its probability, and both can
+    fall below the threshold.
+    """
+    best, label = cosines.max(dim=-1, keepdim=True)
+    return torch.zeros_like(cosines).scatter(-1, label, class_probabilities(best, none))
+
+
 def select_detections(
     boxes: Tensor, scores: Tensor, *, score_thr: float, iou_thr: float, max_boxes: int
 ) -> InstanceData:

@@ -69,6 +69,7 @@ class OwlDetector(TransformersDetector):
         Raises:
             ValueError: If a name, in its template, is too long for the text encoder.
         """
+        require_english(names)
         names = [plain_name(name) for name in names]
         if len(self._queries) > MAX_CLASSES:  # bounds the memory of a long-lived process
             self._queries.clear()

@@ -3,7 +3,13 @@
 import argparse
 
 from ..imports import lasting_imports
-from ..options import add_class_options, add_model_options, class_options, model_options
+from ..options import (
+    DEFAULT_SINK_MODEL,
+    add_class_options,
+    add_model_options,
+    class_options,
+    model_options,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='FILE',
         help='a PNG, JPEG or WebP file (default: %(default)s)',
     )
-    add_model_options(parser)
+    add_model_options(parser, DEFAULT_SINK_MODEL)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         results=results,
         asked=args.asked,
         device=args.device,
-        precision=args.precision,
+        precision=args.precision or 'fp32',
         **comparison_options(args),
     )
     print(f'{ap_table(summary["rows"])}\n\nWrote {", ".join(OUTPUTS)} in {args.out}')

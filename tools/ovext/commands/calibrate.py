@@ -9,10 +9,10 @@ from ..console import say
 from ..imports import lasting_imports
 from ..options import (
     SOME_UNREADABLE,
-    add_class_options,
     add_model_options,
-    class_options,
+    add_request_options,
     model_options,
+    request_options,
 )
 
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='EMPTY_IMAGE',
         help='photos, videos or folders that hold none of the classes',
     )
-    add_class_options(parser)
+    add_request_options(parser)
     add(
         '--alarm-rate',
         type=float,
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = {**class_options(args), **model_options(args)}
+    options = {**request_options(args), **model_options(args)}
     with lasting_imports():
         from mmdet_ovext.apis.calibration import calibrate
 
@@ -74,6 +74,8 @@ def _report(record: dict, out: Path) -> Iterator[str]:
         f'Empty images: {counts["photos"]:,} photos and {counts["frames"]:,} video frames, '
         f'{counts["alarms"]:,} of them above it. Duplicates left out: {counts["duplicates"]:,}.'
     )
+    if counts.get('taught'):
+        yield f'Left out because the model was taught with them: {counts["taught"]:,}.'
     if record['passed_over']:
         yield describe_passed_over(Counter(record['passed_over']))
     if not counts['alarms'] and record['score_thr']:

@@ -6,10 +6,10 @@ from ..console import say
 from ..imports import lasting_imports
 from ..options import (
     SOME_UNREADABLE,
-    add_class_options,
     add_model_options,
-    class_options,
+    add_request_options,
     model_options,
+    request_options,
 )
 
 
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = 'example: ovext detect photos/ --classes cat "traffic light" --out found/'
     add = parser.add_argument
     add('inputs', nargs='+', metavar='INPUT', help='photos, videos, or folders to search for them')
-    add_class_options(parser)
+    add_request_options(parser)
     add(
         '--out',
         default='outputs/detect',
@@ -31,7 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='T',
         help="keep boxes that score above T, from 0 to 1 (default: the model's own)",
     )
-    threshold('--calibration', metavar='FILE', help='take the threshold from `ovext calibrate`')
+    threshold(
+        '--calibration',
+        metavar='FILE',
+        help='from `ovext calibrate`: the threshold, and all that is not given',
+    )
     add(
         '--frame-stride',
         type=int,
@@ -44,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = {**class_options(args), **model_options(args)}
+    options = {**request_options(args), **model_options(args)}
     with lasting_imports():
         from mmdet_ovext.apis.detect.command import (
             PICTURES_FOLDER,

@@ -11,7 +11,7 @@ from ..data_options import (
     probe_source,
 )
 from ..imports import lasting_imports
-from ..options import add_model_choice
+from ..options import DEFAULT_SINK_MODEL, add_model_choice
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=(0.01, 0.05, 0.1, 0.25),
         help='compare AP at this false-positive rate (default: %(default)s)',
     )
-    add_model_choice(parser)
+    add_model_choice(parser, DEFAULT_SINK_MODEL)
     add_data_options(parser, max_images=64, positives_per_image=2, negatives_per_image=2)
     add_comparison_options(parser, 'by default 8 16 24 32, random mean brackets, and all rules')
 
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         weights=args.weights,
         fpr=args.fpr,
         device=args.device,
-        precision=args.precision,
+        precision=args.precision or 'fp32',
         **comparison_options(args),
     )
     print(f'{format_search(summary)}\nIts config, for --model or _base_: {Path(args.out, CONFIG)}')

@@ -1,0 +1,97 @@
+"""One name's lesson, and what it gains on pictures that it was not fitted to."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from mmengine.structures import InstanceData
+from torch import Tensor
+from torchvision.ops import box_convert
+
+from ...evaluation.average_precision import Ranking
+from ...evaluation.matching import GroundTruth
+from ...formats import Answer
+from ...models.owl.detector import OwlDetector
+from ...models.owl.teaching import Example, Lesson, teach
+from .photos import Encoded
+
+FOLDS = 5
+
+
+class _Picture(NamedTuple):
+    example: Example
+    is_empty: bool  # given as such, and not only without a box of this name
+
+
+def fit_lesson(
+    model: OwlDetector, name: str, encoded: Encoded, score_thr: float
+) -> tuple[Lesson, dict]:
+    """Fit a name to all the pictures, and cross-validate that.
+
+    Returns:
+        The lesson, and pairs of a figure before and after teaching, or None where too few pictures
+        allow none: ``ap50`` on the labelled photos, and ``alarms``, the number of empty pictures
+        with a box above ``score_thr``. Each picture is scored by a lesson that has not seen it.
+    """
+    [query] = (x.cpu() for x in model.embed_names([name]))
+    pictures = [
+        _Picture(
+            Example(features, boxes[name], torch.zeros(len(boxes[name]), dtype=torch.long)), False
+        )
+        for features, boxes in encoded.labelled
+        if name in boxes
+    ]
+    nothing = torch.zeros(0, 4), torch.zeros(0, dtype=torch.long)
+    pictures += [_Picture(Example(features, *nothing), True) for features in encoded.empty]
+
+    def fit(some: Sequence[_Picture]) -> Lesson:
+        return teach({name: query}, [picture.example for picture in some])[name]
+
+    lesson, folds = fit(pictures), _folds(pictures)
+    before: list[InstanceData] = []
+    after: list[InstanceData] = []
+    held: list[_Picture] = []
+    for fold in range(max(folds) + 1):
+        own = fit([picture for picture, f in zip(pictures, folds, strict=True) if f != fold])
+        for picture in (picture for picture, f in zip(pictures, folds, strict=True) if f == fold):
+            held.append(picture)
+            before.append(model.detect(picture.example.features, [query]))
+            after.append(model.detect(picture.example.features, [query], [own]))
+    figures = [_figures(held, answers, score_thr) for answers in (before, after)]
+    pairs = {key: [x[key] for x in figures] for key in ('ap50', 'alarms')}
+    return lesson, {key: None if None in pair else pair for key, pair in pairs.items()}
+
+
+def _folds(pictures: Sequence[_Picture]) -> list[int]:
+    """Cut the pictures with objects, and those without, into runs: neighbours are often alike.
+
+    The only picture of its kind is never held out, and gets -1.
+    """
+    folds = np.full(len(pictures), -1)
+    has_object = np.array([len(picture.example.boxes) > 0 for picture in pictures])
+    for kind in (has_object, ~has_object):
+        if (count := int(kind.sum())) > 1:
+            folds[kind] = np.arange(count) * min(FOLDS, count) // count
+    return folds.tolist()
+
+
+def _figures(pictures: Sequence[_Picture], found: Sequence[InstanceData], score_thr: float) -> dict:
+    truths, answers, alarms = [], [], []
+    for number, (picture, boxes) in enumerate(zip(pictures, found, strict=True)):
+        if picture.is_empty:
+            alarms.append(bool((boxes.scores > score_thr).any()))
+            continue
+        ids = dict(image_id=number, category_id=1, iscrowd=0)
+        truths += [dict(ids, bbox=box) for box in _xywh(picture.example.boxes).tolist()]
+        rows = torch.column_stack([_xywh(boxes.bboxes.clamp(0, 1)), boxes.scores])
+        answers.append(Answer.from_rows(number, 1, rows.numpy()))
+    ap50 = None
+    if truths:
+        truth = GroundTruth(dict(images=[], categories=[], annotations=truths))
+        ap50 = float(Ranking(answers, truth).average_precision()[0, 0, 0])
+    return dict(ap50=ap50, alarms=sum(alarms) if alarms else None)
+
+
+def _xywh(boxes: Tensor) -> Tensor:
+    return box_convert(boxes, 'xyxy', 'xywh')
