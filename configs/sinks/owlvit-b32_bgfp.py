@@ -1,7 +1,7 @@
 # OWL-ViT B/32. It has no sinks: image and text meet only in a dot product.
 _base_ = ['../_base_/datasets/bgfp.py', '../_base_/default_runtime.py']
 
-smallest_object = 1 / 8  # three of the 24 tokens across
+smallest_object = 0.2  # five of the 24 tokens across; at three, a third fewer are found
 
 model = dict(
     type='OWLViT',

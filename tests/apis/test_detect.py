@@ -36,7 +36,7 @@ def test_the_data_set_pictures_and_printout(ovext, color_model, patches, capsys)
 
     dataset = json.loads(Path('out/detections.json').read_bytes())
     weights = str(config.with_suffix('.safetensors'))
-    settings = dict(precision='fp32', sinks=None, per_class=False, score_thr=0.3)
+    settings = dict(precision='fp32', sinks=None, per_class=False, score_thr=0.3, one_box=True)
     assert dataset['info'] == dict(
         format_version=1, settings=dict(settings, model=str(config), weights=weights), unreadable=[]
     )

@@ -1,5 +1,6 @@
 """Files that 0.3.0 wrote (see write_files.py) open, and mean what they meant."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -42,7 +43,8 @@ def test_a_calibration_flags_what_it_counted(model):
     results = inferencer('photos', record['classes'], calibration=f'{model}.json')
     assert record['images']['alarms'] == 0 and not any(len(x.pred_instances) for x in results)
     best = record['highest'][0]
-    [result] = inferencer(best['file_name'], record['classes'], score_thr=0)
+    Path('lower.json').write_text(json.dumps(dict(record, score_thr=0)))
+    [result] = inferencer(best['file_name'], record['classes'], calibration='lower.json')
     assert result.pred_instances.scores[0] == pytest.approx(record['score_thr'], rel=1e-4)
 
 

@@ -77,11 +77,10 @@ def merge_views(
     frames = boxes.new_tensor(windows)
     cut, view_of = _is_cut(boxes, frames[views], frames[0]).tolist(), views.tolist()
     groups, leaders = {n: [n] for n in range(len(boxes))}, list(range(len(boxes)))
-    for worse, _, better in sorted(_matches(boxes, kinds, views, frames)):
-        first, second = sorted((leaders[better], leaders[worse]))
-        if {view_of[n] for n in groups[first]} & {view_of[n] for n in groups[second]}:
-            continue  # one window saw them as two objects
-        if second == worse or all(cut[n] for n in groups[second] if n < worse):
+    for _, *pair in sorted(_matches(boxes, kinds, views, frames), reverse=True):
+        first, second = sorted(leaders[number] for number in pair)
+        # Boxes of one window are different objects.
+        if {view_of[n] for n in groups[first]}.isdisjoint(view_of[n] for n in groups[second]):
             for number in groups[second]:
                 leaders[number] = first
             groups[first] += groups.pop(second)
@@ -102,7 +101,7 @@ def _is_cut(boxes: Tensor, frames: Tensor, picture: Tensor) -> Tensor:
 
 
 def _matches(boxes: Tensor, kinds: Tensor, views: Tensor, frames: Tensor) -> list[tuple]:
-    """List (worse box, minus IoU, better box) for the pairs that agree where their windows meet."""
+    """List the IoU and the indices of each two boxes that agree where their windows meet."""
     members = {view: torch.where(views == view)[0] for view in views.unique().tolist()}
     meet = (box_iou(frames, frames) > 0).tolist()
     matches: list[tuple] = []
@@ -113,7 +112,6 @@ def _matches(boxes: Tensor, kinds: Tensor, views: Tensor, frames: Tensor) -> lis
             ious = box_iou(*(boxes[members[view]].clamp(low, high) for view in (a, b)))
             alike = kinds[members[a], None] == kinds[members[b]]
             rows, columns = torch.where((ious > SEAM_IOU) & alike)
-            pairs = torch.stack([members[a][rows], members[b][columns]])
-            fields = pairs.amax(dim=0), -ious[rows, columns], pairs.amin(dim=0)
+            fields = ious[rows, columns], members[a][rows], members[b][columns]
             matches += zip(*(field.tolist() for field in fields), strict=True)
     return matches

@@ -48,7 +48,7 @@ def fit_lesson(
     def fit(some: Sequence[_Picture]) -> Lesson:
         return teach({name: query}, [picture.example for picture in some])[name]
 
-    lesson, folds = fit(pictures), _folds(pictures)
+    lesson, folds = fit(pictures), _folds([len(x.example.boxes) > 0 for x in pictures])
     before: list[InstanceData] = []
     after: list[InstanceData] = []
     held: list[_Picture] = []
@@ -63,14 +63,13 @@ def fit_lesson(
     return lesson, {key: None if None in pair else pair for key, pair in pairs.items()}
 
 
-def _folds(pictures: Sequence[_Picture]) -> list[int]:
+def _folds(has_object: Sequence[bool]) -> list[int]:
     """Cut the pictures with objects, and those without, into runs: neighbours are often alike.
 
     The only picture of its kind is never held out, and gets -1.
     """
-    folds = np.full(len(pictures), -1)
-    has_object = np.array([len(picture.example.boxes) > 0 for picture in pictures])
-    for kind in (has_object, ~has_object):
+    folds = np.full(len(has_object), -1)
+    for kind in (np.array(has_object), np.logical_not(has_object)):
         if (count := int(kind.sum())) > 1:
             folds[kind] = np.arange(count) * min(FOLDS, count) // count
     return folds.tolist()

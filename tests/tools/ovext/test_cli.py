@@ -162,9 +162,11 @@ def test_calibrate_on_dogs_and_then_find_only_the_bus(main, shared):
 
 def test_bad_usage_is_one_line(main, capsys):
     with pytest.raises(SystemExit, match='2'):
-        main(['detect', 'a.jpg'])
+        main(['calibrate', 'a.jpg'])
     [line] = capsys.readouterr().err.splitlines()
-    assert '--classes --classes-file is required' in line
+    assert 'required: --alarm-rate, --out' in line
+    assert main(['detect', 'a.jpg']) == 2
+    assert 'no classes were given' in capsys.readouterr().err
 
 
 def test_score(main, capsys):
