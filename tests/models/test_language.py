@@ -20,10 +20,11 @@ def test_the_shipped_models_refuse_other_scripts(model, patches):
             inferencer(patches, ['dog', name])
 
 
-def test_a_closed_vocabulary_says_once_which_names_it_lacks(patches, caplog):
+def test_a_closed_vocabulary_says_once_which_names_it_lacks(patches, caplog, capfd):
     OVInferencer('gdino-mini')([patches] * 2, ['Dog', 'tractor', 'potted plant'])
     [note] = [x for x in caplog.messages if 'not trained' in x]
     assert note.startswith("gdino-mini was not trained on 'tractor', 'potted plant', and")
+    assert capfd.readouterr().out == ''
     assert 'dog, horse, person, pottedplant' in note
 
 

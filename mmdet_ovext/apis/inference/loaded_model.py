@@ -62,7 +62,7 @@ class LoadedModel:
             detector = build_with_weights(  # mmdet's detectors write to their config
                 lambda: MODELS.build(copy.deepcopy(spec.config.model)), state, spec.weights
             )
-        self._vocabulary, self._noted = spec.vocabulary(), set[str]()
+            self._vocabulary, self._noted = spec.vocabulary(), set[str]()
         self.model = revert_sync_batchnorm(detector).to(self.device).eval()
         if precision == 'bf16' and hasattr(self.model, 'bbox_head'):
             keep_in_fp32(self.model.bbox_head, self.device)
