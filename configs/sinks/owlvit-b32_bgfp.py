@@ -1,12 +1,27 @@
 # OWL-ViT B/32. It has no sinks: image and text meet only in a dot product.
 _base_ = ['../_base_/datasets/bgfp.py', '../_base_/default_runtime.py']
 
-smallest_object = 0.2  # five of the 24 tokens across; at three, a third fewer are found
+smallest_object = 0.25  # six of the 24 tokens across; at three, a third fewer are found
 
 model = dict(
     type='OWLViT',
     repository='hf-hub:google/owlvit-base-patch32',
     template='a photo of a {}',
+    groups=dict(  # COCO's supercategories
+        animal=[
+            'bird',
+            'cat',
+            'dog',
+            'horse',
+            'sheep',
+            'cow',
+            'elephant',
+            'bear',
+            'zebra',
+            'giraffe',
+        ],
+        vehicle=['bicycle', 'car', 'motorcycle', 'airplane', 'bus', 'train', 'truck', 'boat'],
+    ),
     nms_iou=0.65,
     vote_iou=0.65,
     flip=False,  # True also runs the mirror image: about 1 AP more, at twice the cost

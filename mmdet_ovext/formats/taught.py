@@ -13,7 +13,7 @@ from ..prompts import category_names, plain_name
 from ..storage import atomic_write, check_version, hash_file
 from .records import FilePath, field, is_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # it also covers the kernel's constants in models/owl/teaching.py
 _KEY = 'mmdet_ovext_taught'  # of the metadata, which holds JSON
 SIGNATURE = _KEY.encode()
 
@@ -31,7 +31,7 @@ class Taught:
         lessons: The tensors of each, under its plain name.
         model: The model's name or config, as it was given.
         weights: Likewise.
-        identity: A hash of the model's weights, and its prompt template.
+        identity: A hash of the model's weights, and the settings that make a name's query.
         seen: Hashes of the pixels of the photos that it learned from, and of such video files.
     """
 

@@ -27,7 +27,7 @@ from .tiles import Window, tile_windows
 
 logger = logging.getLogger(__name__)
 
-ORDINARY_OBJECT = 200  # pixels: a person some way off, in a full-HD frame
+ORDINARY_OBJECT = 128  # pixels: a person some way off, in a full-HD frame
 
 
 class OVInferencer(LoadedModel):
@@ -190,11 +190,11 @@ class OVInferencer(LoadedModel):
 
     def _note_size(self, width: int, height: int) -> None:
         """Warn once if the model shrinks ordinary objects away."""
-        smallest = self.smallest_object * math.sqrt(width * height)
+        smallest = self.smallest_object / 2 * math.sqrt(width * height)  # where misses abound
         if smallest > ORDINARY_OBJECT and not self._size_noted:
             self._size_noted = True
             logger.warning(
-                'In a picture of %d x %d, %s finds objects well from about %d pixels across. For '
-                'smaller ones, give their size as min_object (--min-object).',
+                'In a picture of %d x %d, %s sees objects from about %d pixels across. For smaller '
+                'ones, give their size as min_object (--min-object).',
                 *(width, height, self.settings['model'], round(smallest, -1)),
             )

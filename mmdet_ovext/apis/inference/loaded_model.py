@@ -93,7 +93,8 @@ class LoadedModel:
                 f'{self.settings["model"]} cannot be taught: that takes a model of the OWL family, '
                 f'such as {DEFAULT_MODEL}'
             )
-        return dict(weights=self.fingerprint['weights'], template=self.model.template)
+        text = {key: getattr(self.model, key) for key in ('template', 'groups')}
+        return dict(text, weights=self.fingerprint['weights'])
 
     def reference_answer(self, request: Request) -> dict:
         """Return the best scores in a fixed test picture, and how two shapes of photo are resized.

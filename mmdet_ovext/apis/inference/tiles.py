@@ -10,7 +10,7 @@ from torchvision.ops import box_iou
 
 Window = tuple[int, int, int, int]  # xyxy pixels
 
-MAX_TILES = 500  # of one picture
+MAX_TILES = 1000  # of one picture
 OVERLAP = 0.25  # of a tile's side
 LEVEL_RATIO = 3  # of the sides of tiles in neighbouring levels of the pyramid
 STRETCH = 0.1  # of its side, which a tile may grow by to save a row or a column
@@ -35,7 +35,7 @@ def tile_windows(width: int, height: int, side: float) -> list[Window]:
         if (total := len(windows) + across * down) > MAX_TILES:
             raise ValueError(
                 f'a picture of {width} x {height} would need over {total - 1:,} tiles for objects '
-                f'that small, and the limit is {MAX_TILES}: raise min_object (--min-object)'
+                f'that small, and the limit is {MAX_TILES:,}: raise min_object (--min-object)'
             )
         spans = product(_spans(height, side, down), _spans(width, side, across))
         windows += [(x1, y1, x2, y2) for (y1, y2), (x1, x2) in spans]

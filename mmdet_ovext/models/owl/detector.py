@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -33,6 +33,8 @@ class OwlDetector(TransformersDetector):
 
     Args:
         template: The sentence that a name is put in, at ``{}``.
+        groups: The members of general names. OWL scores a cat near 0 as an ``animal``, so such a
+            name, or its plural, gets the best score of itself and its members.
         nms_iou: The overlap above which a box suppresses a weaker one of its name. None for no NMS.
         vote_iou: The overlap above which boxes vote on each other's edges. None for no voting.
         **kwargs: Those of :class:`TransformersDetector`.
@@ -42,6 +44,7 @@ class OwlDetector(TransformersDetector):
         self,
         *,
         template: str = '{}',
+        groups: Mapping[str, Sequence[str]] | None = None,
         nms_iou: float | None = None,
         vote_iou: float | None = None,
         **kwargs: Any,
@@ -50,6 +53,7 @@ class OwlDetector(TransformersDetector):
             raise ValueError(f'model.template must be a sentence with a {{}}, not {template!r}')
         super().__init__(**kwargs)
         self.template = template
+        self.groups = {plain_name(k): [*map(plain_name, v)] for k, v in (groups or {}).items()}
         self.nms_iou = nms_iou
         self.vote_iou = vote_iou
         self._queries: dict[str, Tensor] = {}
@@ -64,19 +68,25 @@ class OwlDetector(TransformersDetector):
         """Encode one (3, H, W) image from the data preprocessor. No name is needed."""
 
     def embed_names(self, names: Sequence[str]) -> list[Tensor]:
-        """Return each name's (D,) unit query, in fp32. A name is encoded only once.
+        """Return each name's (D,) unit query in fp32, or a group's (K, D). Each is encoded once.
 
         Raises:
             ValueError: If a name, in its template, is too long for the text encoder.
         """
-        require_english(names)
-        names = [plain_name(name) for name in names]
+        groups = [
+            [name, *self.groups.get(name, self.groups.get(name.removesuffix('s'), ()))]
+            for name in map(plain_name, names)
+        ]
+        queries = self._embed([name for group in groups for name in group])
+        return [torch.stack([queries[x] for x in g]) if g[1:] else queries[g[0]] for g in groups]
+
+    def _embed(self, names: Sequence[str]) -> dict[str, Tensor]:
         if len(self._queries) > MAX_CLASSES:  # bounds the memory of a long-lived process
             self._queries.clear()
         if new := {name: self._token_ids(name) for name in names if name not in self._queries}:
             for name in tqdm(new, 'embedding names', leave=False, disable=None, delay=2):
                 self._queries[name] = self._encode(new[name])
-        return [self._queries[name] for name in names]
+        return self._queries
 
     def _token_ids(self, name: str) -> list[int]:
         def tokenize(words: str) -> list[int]:

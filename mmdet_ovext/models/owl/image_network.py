@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from torch import Tensor, nn
 
+GROUP_MARGIN = 0.01  # logits: a member that is asked for too wins over its group, despite rounding
+
 
 class TokenFeatures(NamedTuple):
     """The outputs of an image's tokens, in fp32. A batch has a leading dimension B.
@@ -24,8 +26,11 @@ class TokenFeatures(NamedTuple):
     scales: Tensor
 
     def logits(self, query: Tensor) -> Tensor:
-        """Score every token against one (D,) query: (Q,)."""
-        return (self.embeddings @ query + self.shifts) * self.scales
+        """Score every token against one (D,) query, or the best of a group's (K, D): (Q,)."""
+        if query.dim() == 1:
+            return (self.embeddings @ query + self.shifts) * self.scales
+        best = (self.embeddings @ query.T).amax(dim=1)
+        return (best + self.shifts) * self.scales - GROUP_MARGIN
 
 
 class ImageNetwork(nn.Module):
