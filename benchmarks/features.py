@@ -43,6 +43,18 @@ FEATURES = {
         f'ovext detect square.jpg --classes-file names.txt --model {DQUO} --out out',
         f'OVInferencer({DQUO!r})("square.jpg", Path("names.txt"))',
     ),
+    'detect-default': (
+        'ovext detect photos --classes cat dog --out out',
+        'OVInferencer()("photos", ["cat", "dog"])',
+    ),
+    'detect-tiled': (
+        'ovext detect still.jpg --classes cat dog --min-object 400 --out out',
+        'OVInferencer()("still.jpg", ["cat", "dog"], min_object=400)',
+    ),
+    'teach': (
+        'ovext teach val.json --images images --out out/t.safetensors',
+        'teach("val.json", "out/t.safetensors", images="images")',
+    ),
     'calibrate': (
         f'ovext calibrate empty --classes zebra --alarm-rate 0.5 --model {DQUO} --out out/c.json',
         f'calibrate("empty", ["zebra"], 0.5, "out/c.json", model={DQUO!r})',

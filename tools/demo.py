@@ -1,4 +1,4 @@
-"""Ask the shipped models for things that are in some real photos, and for things that are not."""
+"""Ask three trained models for things that are in some real photos, and for things that are not."""
 
 import argparse
 from importlib.resources import files
@@ -16,6 +16,7 @@ PHOTOS = {
     'coffee.png': (['coffee cup'], ['dog', 'car']),
     'rocket.jpg': (['rocket'], ['cat', 'train']),
 }
+DOWNLOADS = {'owlvit-b32': 'its weights', 'ov-dquo-mini': 'its CLIP backbone'}
 
 
 def main() -> None:
@@ -24,15 +25,16 @@ def main() -> None:
     out_dir = parser.parse_args().out
     out_dir.mkdir(parents=True, exist_ok=True)
 
-    show_ov_dquo(out_dir)
+    for model, download in DOWNLOADS.items():
+        print(f'\nLoading {model}. The first run downloads {download}.')
+        show_model(model, out_dir)
     show_sinks(out_dir)
     print(f'\nPictures are in {out_dir}. Try your own photos:')
-    print('  ovext detect PHOTO --classes NAME... --model ov-dquo-mini')
+    print('  ovext detect PHOTO --classes NAME...')
 
 
-def show_ov_dquo(out_dir: Path) -> None:
-    print('Loading ov-dquo-mini. The first run downloads its CLIP backbone.')
-    inferencer = OVInferencer('ov-dquo-mini')
+def show_model(model: str, out_dir: Path) -> None:
+    inferencer = OVInferencer(model)
     print(f'Each class is asked on its own; a box must score above {inferencer.score_thr:g}.')
 
     missed = false_alarms = 0
@@ -40,7 +42,8 @@ def show_ov_dquo(out_dir: Path) -> None:
         image = read_image(str(files('skimage.data') / file_name))
         [result] = inferencer(image, classes=present + absent, per_class=True)
         found = result.pred_instances
-        draw_detections(image, found).save(out_dir / f'{Path(file_name).stem}.jpg', quality=90)
+        picture = out_dir / f'{Path(file_name).stem}-{model}.jpg'
+        draw_detections(image, found).save(picture, quality=90)
 
         print(f'\n{file_name}')
         for label, name in enumerate(present + absent):

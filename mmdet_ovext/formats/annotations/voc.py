@@ -133,6 +133,10 @@ def _read_names(listing: Path) -> list[str]:
     names = [line.strip() for line in text.splitlines() if line.strip()]
     if not names:
         raise ValueError(f'{listing}: the list is empty')
+    if stray := next(filter(os.path.isabs, names), None):
+        raise ValueError(
+            f'{listing}: {stray!r} is a path: an image set lists names, such as 000012'
+        )
     if all(name.split()[1:] in (['-1'], ['0'], ['1']) for name in names):
         raise ValueError(
             f"{listing}: {names[0]!r} is a line of one class's list: give an image set"
