@@ -12,10 +12,15 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import torch
+from mmengine.structures import InstanceData
 from PIL import Image
 from torchvision.ops import box_area, box_iou
 
 from mmdet_ovext import OVInferencer
+from mmdet_ovext.apis import read_image
+from mmdet_ovext.apis.inference.request import make_request
+from mmdet_ovext.apis.inference.selection import select_boxes
+from mmdet_ovext.apis.inference.tiles import Window
 from mmdet_ovext.formats import read_annotations
 
 CLASSES = ('cat', 'dog', 'horse', 'bus', 'bird', 'train')
@@ -47,22 +52,36 @@ def make_scene(
 
 
 def count(inferencer: OVInferencer, scene: Image.Image, pasted: list[Pasted], size: int) -> Counter:
-    """Count the objects found in each way, and those that got a second box."""
-    totals: Counter = Counter(objects=len(pasted))
-    side = CROP * size
-    [whole], [tiled] = inferencer(scene, CLASSES), inferencer(scene, CLASSES, min_object=size)
+    """Count the objects found in each way, and those with more boxes than any one tile gives."""
+    image, request = read_image(scene), inferencer.accept(make_request(CLASSES, min_object=size))
+
+    def answer(window: Window) -> InstanceData:
+        x1, y1, x2, y2 = window
+        return inferencer.run(image[y1:y2, x1:x2], request).pred_instances
+
+    windows = inferencer.windows(WIDTH, HEIGHT, request)
+    answers = list(map(answer, windows))
+    tiled = select_boxes(answers, windows, request)
+    alone = [select_boxes([a], [w], request) for a, w in zip(answers, windows, strict=True)]
+    totals, side = Counter(objects=len(pasted)), CROP * size
     for name, box in pasted:
-        left, top = ((box[0, :2] + box[0, 2:] - side) / 2).round().tolist()
+        left, top = ((box[0, :2] + box[0, 2:] - side) / 2).round().int().tolist()
         left, top = min(max(left, 0), WIDTH - side), min(max(top, 0), HEIGHT - side)
-        [crop] = inferencer(scene.crop((left, top, left + side, top + side)), CLASSES)
-        crop.pred_instances.bboxes += torch.tensor([left, top] * 2)
-        for way, sample in dict(whole=whole, crop=crop, tiled=tiled).items():
-            found = sample.pred_instances
+        window = left, top, left + side, top + side
+        crop = select_boxes([answer(window)], [window], request)
+        for way, found in dict(whole=alone[0], crop=crop, tiled=tiled).items():
             boxes = found.bboxes[found.labels == CLASSES.index(name)]
-            totals[way] += bool((box_iou(boxes, box) > 0.5).any())
-            inside = box_area(boxes.clamp(box[:, :2].repeat(1, 2), box[:, 2:].repeat(1, 2)))
-            totals[f'{way}, with a second box'] += int((inside > box_area(boxes) / 2).sum() > 1)
+            totals[f'found, {way}'] += bool((box_iou(boxes, box) > 0.5).any())
+            totals[f'with a second box, {way}'] += boxes_on(box, found) > 1
+        most = max(1, *(boxes_on(box, found) for found in alone))
+        totals['counted twice at a seam'] += boxes_on(box, tiled) > most
     return totals
+
+
+def boxes_on(box: torch.Tensor, found: InstanceData) -> int:
+    """Count the boxes of any class that lie mostly inside ``box``."""
+    inside = found.bboxes.clamp(box[:, :2].repeat(1, 2), box[:, 2:].repeat(1, 2))
+    return int((box_area(inside) > box_area(found.bboxes) / 2).sum())
 
 
 def main() -> None:
@@ -72,7 +91,7 @@ def main() -> None:
     parser.add_argument('--model', default='owlvit-b32')
     parser.add_argument('--precision', default='fp32')
     parser.add_argument('--size', type=int, default=100)
-    parser.add_argument('--scenes', type=int, default=6)
+    parser.add_argument('--scenes', type=int, default=4)
     args = parser.parse_args()
 
     dataset, boxes = read_annotations(args.annotations), defaultdict(list)
