@@ -7,7 +7,7 @@ data = dict(data_root=data_root, novel_classes=(), novel_where=dict(split='novel
 train_dataloader = dict(
     dataset=dict(
         data,
-        ann_file='train_base.json',
+        ann_file='train.json',  # unlike train_base.json, it tells which photos are truly empty
         pseudo_file='pseudo/pseudo.json',
         filter_cfg=dict(filter_empty_gt=False),  # photos with no box teach background
     )

@@ -160,7 +160,7 @@ def _score(
     """Return the highest score in each image, and the images with the highest of all, drawn."""
 
     def ask(image: tuple[Path, Frame]) -> bytes:
-        found = inferencer.predict(image[1].image, request).pred_instances
+        found = inferencer.predict(image[1], request).pred_instances
         return json.dumps(next(iter(to_boxes(found[:1])), None)).encode()
 
     scores: list[float] = []

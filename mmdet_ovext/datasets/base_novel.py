@@ -24,9 +24,10 @@ from .transforms.unknown_boxes import unknown_label
 class BaseNovelDataset(CocoDataset):
     """Gives base boxes and names in training, and those of all classes in ``test_mode``.
 
-    The annotation file may hold novel boxes: training never sees them, or their names. Each item
-    has the class names, in label order, as ``text``. ``ann_file`` is anything that
-    ``read_annotations`` takes; of its subsets, training uses ``train`` and testing ``val``.
+    The annotation file may hold novel boxes: training never sees them, or their names, or a photo
+    that has no other box. Each item has the class names, in label order, as ``text``.
+    ``ann_file`` is anything that ``read_annotations`` takes; of its subsets, training uses
+    ``train`` and testing ``val``.
 
     Args:
         novel_classes: Names from the file that are held out.
@@ -60,11 +61,10 @@ class BaseNovelDataset(CocoDataset):
 
     def load_data_list(self) -> list[dict]:
         folder = self._metainfo['img_folder'] = self.data_prefix['img']
-        dataset = self._split(
-            read_annotations(
-                self.ann_file, subset='val' if self.test_mode else 'train', images=folder
-            )
+        whole = read_annotations(
+            self.ann_file, subset='val' if self.test_mode else 'train', images=folder
         )
+        dataset, occupied = self._split(whole), {box['image_id'] for box in whole['annotations']}
         self.cat_ids = [category['id'] for category in dataset['categories']]
         self.cat2label = {cat_id: label for label, cat_id in enumerate(self.cat_ids)}
         boxes = defaultdict(list)
@@ -86,7 +86,10 @@ class BaseNovelDataset(CocoDataset):
                 )
         for item in items.values():
             del item['text']  # items are pickled one by one: on LVIS, a gigabyte of names a rank
-        return list(items.values())
+        # A photo whose objects are all held out would teach that they are background.
+        return [
+            x for i, x in items.items() if self.test_mode or x['instances'] or i not in occupied
+        ]
 
     def get_data_info(self, idx: int) -> dict:
         item = super().get_data_info(idx)

@@ -96,6 +96,11 @@ class Calibration:
             faults.append(f'per_class (--per-class) was {self.per_class} and is now {per_class}')
         self._refuse('; '.join(filter(None, faults)))
 
+    def check_stretched(self) -> None:
+        """Refuse sensor data under version 1, which was calibrated on its top byte alone."""
+        if self.reference is None:
+            self._refuse('thermal and other deep pictures are stretched now, and were not then')
+
     def check_model(self, fingerprint: dict, reference: Callable[[], dict]) -> None:
         """Refuse other weights, precision or sink settings, and any change to the model's answer.
 

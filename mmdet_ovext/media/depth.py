@@ -1,5 +1,7 @@
 """Map 16-bit, 32-bit, signed and floating-point pixels to the 8 bits that a viewer shows."""
 
+from contextvars import ContextVar
+
 import cv2
 import numpy as np
 
@@ -7,6 +9,9 @@ TAIL_PERCENT = 0.1  # of the pixels at each end, which a stretch saturates
 MAX_NOISE = 6  # grey levels: the standard deviation to which a stretch may raise the noise
 NO_DATA = 1e30  # rasters mark missing pixels with the largest float
 _SAMPLE_SIDE = 512
+
+#: How many pictures this thread has stretched, by which a reader learns it of the last one.
+STRETCHES = ContextVar('stretches', default=0)
 
 
 def to_eight_bits(pixels: np.ndarray) -> np.ndarray:
@@ -32,6 +37,7 @@ def to_eight_bits(pixels: np.ndarray) -> np.ndarray:
             return (np.clip(values, 0, white) / 256).astype(np.uint8)
         low, high = 0, 1
     else:
+        STRETCHES.set(STRETCHES.get() + 1)
         low, high = _widen(low, high, 255 * max(_noise(values) / MAX_NOISE, whole), white)
     shown = np.clip((values - np.float32(low)) / np.float32(high - low), 0, 1) * valid
     return np.rint(255 * shown).astype(np.uint8)

@@ -4,11 +4,12 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..storage import OUTPUT_MARKER
 from . import images, video
+from .depth import STRETCHES
 from .images import ImageSource, read_image
 from .video import Frame, count_frames, is_video, read_video
 
@@ -113,10 +114,14 @@ def read_frames(source: ImageSource, stride: int = 1, gap: float = 0) -> Iterato
     """Yield an image as one frame, or a video's frames as ``read_video`` does."""
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):
         raise ValueError(f'{source}: the folder cannot be listed or entered')
+    before = STRETCHES.get()
     if isinstance(source, str | os.PathLike) and is_video(source):
-        yield from read_video(source, stride, gap)
+        frames: Iterable[Frame] = read_video(source, stride, gap)
     else:
-        yield Frame(read_image(source))
+        frames = [Frame(read_image(source))]
+    for frame in frames:
+        yield replace(frame, stretched=True) if STRETCHES.get() > before else frame
+        before = STRETCHES.get()
 
 
 class Footage:

@@ -33,12 +33,14 @@ class Frame:
         index: Its number in the video, from 0.
         seconds: Its time in the video.
         fps: The video's frame rate.
+        stretched: Whether it is sensor data, whose range was stretched to 8 bits.
     """
 
     image: np.ndarray
     index: int | None = None
     seconds: float = 0
     fps: float = 0
+    stretched: bool = False
 
     @property
     def place(self) -> dict:

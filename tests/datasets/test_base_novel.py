@@ -208,3 +208,21 @@ def test_own_empty_photos_are_trained_on_and_counted(tmp_path, monkeypatch, name
     init_default_scope('mmdet')
     assert len(DATASETS.build(settings)) == count
     assert logged in ''.join(lines)
+
+
+def test_a_photo_of_novel_objects_alone_is_not_taught_as_background(tmp_path):
+    """Photo 0 has a base box, 1 and 2 a novel one, and 3 none. Photo 2 has a pseudo label."""
+    dataset = dict(
+        images=[dict(id=i, file_name=f'{i}.png', width=80, height=60) for i in range(4)],
+        annotations=[
+            dict(image_id=i, category_id=1 + (i > 0), bbox=[0, 0, 30, 20]) for i in range(3)
+        ],
+        categories=[dict(id=1, name='cup', split='base'), dict(id=2, name='yak', split='novel')],
+    )
+    (tmp_path / 'train.json').write_text(json.dumps(dataset))
+    (tmp_path / 'p.json').write_text(json.dumps([dict(dataset['annotations'][2], category_id=-1)]))
+    settings = Config.fromfile(config_path('ov_dquo/own-data.py')).train_dataloader.dataset
+    settings.update(data_root=str(tmp_path), pseudo_file='p.json')
+    init_default_scope('mmdet')
+    built = DATASETS.build(settings)
+    assert [built.get_data_info(i)['img_id'] for i in range(len(built))] == [0, 2, 3]

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from mmdet_ovext import OVInferencer
@@ -42,6 +43,9 @@ def test_a_calibration_flags_what_it_counted(model):
     record, inferencer = read_json(f'{model}.json'), OVInferencer(model, device='cpu')
     results = inferencer('photos', record['classes'], calibration=f'{model}.json')
     assert record['images']['alarms'] == 0 and not any(len(x.pred_instances) for x in results)
+    thermal = np.random.default_rng(0).integers(7800, 8200, (72, 96), np.uint16)
+    with pytest.raises(ValueError, match='deep pictures are stretched now'):
+        inferencer(thermal, record['classes'], calibration=f'{model}.json')
     best = record['highest'][0]
     Path('lower.json').write_text(json.dumps(dict(record, score_thr=0)))
     [result] = inferencer(best['file_name'], record['classes'], calibration='lower.json')

@@ -97,7 +97,7 @@ class DetectionRun:
             yield dict(image, picture=picture), boxes
 
     def _ask(self, frame: Frame) -> bytes:
-        boxes = to_boxes(self.inferencer.predict(frame.image, self.request).pred_instances)
+        boxes = to_boxes(self.inferencer.predict(frame, self.request).pred_instances)
         height, width = frame.image.shape[:2]
         return json.dumps([dict(width=width, height=height, **frame.place), boxes]).encode()
 

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mmdet.structures import DetDataSample
 
 from ...formats import FilePath
 from ...media.footage import check_stride, count_images, list_sources, read_frames
 from ...media.headers import upright_size
 from ...media.images import ImageSource
+from ...media.video import Frame
 from ...prompts import Classes
 from ...storage import describe_changes
 from .defaults import model_options
@@ -134,9 +134,7 @@ class OVInferencer(LoadedModel):
             for source in list_sources(images):
                 path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
                 frames = (Task('', frame) for frame in read_frames(source, stride))
-                for task, sample in loop.run(
-                    frames, lambda frame: self.predict(frame.image, request)
-                ):
+                for task, sample in loop.run(frames, partial(self.predict, request=request)):
                     sample.set_metainfo(dict(task.image.place, img_path=path))
                     yield sample
 
@@ -173,14 +171,16 @@ class OVInferencer(LoadedModel):
             except ValueError as error:
                 raise ValueError(f'{path}: {error}') from None
 
-    def predict(self, image: np.ndarray, request: Request) -> DetDataSample:
-        """Answer an accepted request for one image from ``read_image``."""
-        height, width = image.shape[:2]
+    def predict(self, frame: Frame, request: Request) -> DetDataSample:
+        """Answer an accepted request for one photo or frame."""
+        if frame.stretched and request.calibration:
+            request.calibration.check_stretched()
+        height, width = frame.image.shape[:2]
         if not request.min_object:
             self._note_size(width, height)
         windows = self.windows(width, height, request)
         samples = [
-            self.run(image[y1:y2, x1:x2], request, score_floor=request.score_thr)
+            self.run(frame.image[y1:y2, x1:x2], request, score_floor=request.score_thr)
             for x1, y1, x2, y2 in windows
         ]
         sample, answers = samples[0], [sample.pred_instances for sample in samples]
