@@ -1,20 +1,22 @@
-"""Whether empty frames silence a fixed camera's false alarm, and what that costs the true objects.
+"""Whether ``ignore`` and empty frames silence a fixed camera's false alarms, and at what cost.
 
 A JSON file beside the clip gives its `class`, and `frames` with xyxy `boxes` around moving regions.
 Frames before the first listed one are empty, and some of them are learned from.
 """
 
 import json
+import tempfile
 from pathlib import Path
 
-import numpy as np
+import cv2
 import torch
 from torchvision.ops import box_iou
 
+from mmdet_ovext import OVInferencer
+from mmdet_ovext.apis import teach
 from mmdet_ovext.media.video import read_video
-from mmdet_ovext.models.owl import Example, teach
 
-from .owl_features import Encoder, make_parser
+from .owl_features import make_parser
 
 MIN_IOU = 0.4  # moving regions are loose boxes
 
@@ -23,41 +25,34 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument('clip', type=Path)
     parser.add_argument('--stride', type=int, default=20)
-    parser.add_argument('--empty', type=int, nargs='+', default=range(0, 200, 40), help='frames')
-    parser.add_argument('--labelled', type=int, nargs='+', default=(400, 600), help='frames')
+    parser.add_argument('--empty', type=int, nargs='+', default=range(0, 300, 60), help='frames')
+    parser.add_argument('--ignore', nargs='+', default=['fire hydrant'])
+    parser.add_argument('--place', type=float, nargs=4, default=(112, 54, 130, 86), help='its box')
     args = parser.parse_args()
 
-    encoder = Encoder(args.precision)
     truth = json.loads(args.clip.with_suffix('.json').read_bytes())
-    moving = {frame['frame']: frame['boxes'] for frame in truth['frames']}
-    frames = {}
-    for frame in read_video(args.clip, args.stride):
-        boxes = torch.tensor(moving.get(frame.index, [])).view(-1, 4)
-        boxes = boxes / torch.tensor(frame.image.shape[1::-1] * 2)
-        frames[frame.index] = Example(encoder(frame.image), boxes, torch.zeros(len(boxes)).long())
-    empty = [frames.pop(index).features for index in args.empty]
-    labelled = [frames.pop(index) for index in args.labelled]
+    moving = {x['frame']: torch.tensor(x['boxes']).view(-1, 4) for x in truth['frames']}
+    frames = {frame.index: frame.image for frame in read_video(args.clip, args.stride)}
+    tested = [index for index in frames if index in moving]
+    inferencer, place = OVInferencer(precision=args.precision), torch.tensor([args.place])
 
-    name, threshold = truth['class'], encoder.inferencer.score_thr
-    [query] = encoder.model.embed_names([name])
-    for title, lesson in {
-        'untaught': None,
-        'empty frames': teach({name: query}, [], empty)[name],
-        'empty and labelled frames': teach({name: query}, labelled, empty)[name],
-    }.items():
-        false, true = [], []
-        for features, boxes, _ in frames.values():
-            found = encoder.model.detect(features, [query], [lesson])
-            if len(boxes):
-                on_target = box_iou(found.bboxes, boxes).amax(dim=1) > MIN_IOU
-                true.append(float((found.scores * on_target).max()))
-            else:
-                false.append(float(found.scores.max()))
-        print(
-            f'{title}: alarms in {sum(x > threshold for x in false)} of {len(false)} empty frames '
-            f'(top score {max(false):.2f}), found in {sum(x > threshold for x in true)} of '
-            f'{len(true)} others (median score {np.median(true):.2f})'
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        for index in args.empty:
+            cv2.imwrite(f'{folder}/{index}.png', frames[index])
+        taught = Path(folder, 'taught.safetensors')
+        teach(None, taught, empty=folder, classes=truth['class'], precision=args.precision)
+        ways: dict = dict(plain={}, ignore=dict(ignore=args.ignore), empty=dict(taught=taught))
+        for way, options in ways.items():
+            results = inferencer([frames[index] for index in tested], truth['class'], **options)
+            found = false = there = 0
+            for index, result in zip(tested, results, strict=True):
+                hits = box_iou(result.pred_instances.bboxes, moving[index]) > MIN_IOU
+                found, false = found + hits.any(dim=0).sum(), false + (~hits.any(dim=1)).sum()
+                there += (box_iou(result.pred_instances.bboxes, place) > MIN_IOU).sum()
+            print(
+                f'{way}: in {len(tested)} frames, {found} of {sum(len(moving[i]) for i in tested)} '
+                f'objects found; {false} false boxes, {there} of them at the given place'
+            )
 
 
 if __name__ == '__main__':

@@ -9,6 +9,7 @@ until that object measures about ``--size`` pixels, and are pasted at random pla
 import argparse
 import random
 from collections import Counter, defaultdict
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -35,9 +36,8 @@ def make_scene(
     objects: list[tuple[Path, str, list[float]]], plain: list[Path], size: int, rng: random.Random
 ) -> tuple[Image.Image, list[Pasted]]:
     scene, pasted = Image.new('RGB', (WIDTH, HEIGHT)), []
-    for x in range(0, WIDTH, HEIGHT // 2):
-        for y in (0, HEIGHT // 2):
-            scene.paste(Image.open(rng.choice(plain)).resize((HEIGHT // 2,) * 2), (x, y))
+    for corner in product(range(0, WIDTH, HEIGHT // 2), (0, HEIGHT // 2)):
+        scene.paste(Image.open(rng.choice(plain)).resize((HEIGHT // 2,) * 2), corner)
     cell_width, cell_height = WIDTH // COLUMNS, HEIGHT // ROWS
     for cell in range(COLUMNS * ROWS):
         path, name, (x, y, w, h) = objects.pop()
@@ -92,6 +92,7 @@ def main() -> None:
     parser.add_argument('--precision', default='fp32')
     parser.add_argument('--size', type=int, default=100)
     parser.add_argument('--scenes', type=int, default=4)
+    parser.add_argument('--seed', type=int, default=0)
     args = parser.parse_args()
 
     dataset, boxes = read_annotations(args.annotations), defaultdict(list)
@@ -106,7 +107,7 @@ def main() -> None:
             plain.append(path)
         elif len(own) == 1 and (own[0][1][2] * own[0][1][3]) ** 0.5 > max(args.size, 120):
             objects.append((path, *own[0]))
-    (rng := random.Random(0)).shuffle(objects)
+    (rng := random.Random(args.seed)).shuffle(objects)
 
     inferencer, totals = OVInferencer(args.model, precision=args.precision), Counter[str]()
     for _ in range(args.scenes):

@@ -87,6 +87,7 @@ def calibrate(
     )
     options = model_options(request, **options)
     check_gap(frame_gap)
+    alarm_rate, frame_gap = float(alarm_rate), float(frame_gap)  # JSON takes no NumPy number
     listing, out = list_files(inputs), Path(out_file)
     journal_file, folder = out.parent / f'{out.name}.journal', out.parent / f'{out.stem}-highest'
     others = [classes if isinstance(classes, os.PathLike) else None, taught]
@@ -118,7 +119,7 @@ def calibrate(
             confidence=CONFIDENCE,
             **asked,
             best_name=request.one_box,
-            **({'taught_file': os.path.relpath(taught, out.parent)} if taught else {}),
+            **({'taught_file': _relative(taught, out.parent)} if taught else {}),
             model=inferencer.settings['model'],
             weights=inferencer.settings['weights'],
             model_thr=inferencer.score_thr,
@@ -136,6 +137,13 @@ def calibrate(
         pictures.remove_stale()
         journal.finish()
     return record
+
+
+def _relative(path: FilePath, folder: Path) -> str:
+    try:
+        return os.path.relpath(os.path.realpath(path), os.path.realpath(folder))
+    except ValueError:  # on another drive of Windows
+        return os.path.realpath(path)
 
 
 def _require_enough(images: EmptyImages, alarm_rate: float) -> None:

@@ -170,6 +170,8 @@ def _compare_answers(before: dict, now: dict) -> str:
     """Name the difference between two answers to the test picture, beyond their last digits."""
     if any(before.get(key) != now[key] for key in ('input_shapes', 'tile_side')):
         return 'the model resizes pictures differently'
+    if changes := describe_changes(before.get('queries', {}), now['queries']):
+        return changes
     pairs = zip_longest(before['scores'], now['scores'], fillvalue=0)
     for old, new in pairs:
         if not math.isclose(old, new, rel_tol=TOLERANCE):

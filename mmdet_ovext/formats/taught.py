@@ -10,7 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ..prompts import category_names, plain_name
-from ..storage import atomic_write, check_version, hash_file
+from ..storage import atomic_write, check_version, digest, hash_file
 from .records import FilePath, field, is_text
 
 FORMAT_VERSION = 1  # it also covers the kernel's constants in models/owl/teaching.py
@@ -53,6 +53,7 @@ def write_taught(path: FilePath, lessons: Lessons, record: dict) -> None:
         for key, value in lesson.items()
     }
     header = dict(format_version=FORMAT_VERSION, classes=list(lessons), **record)
+    header.update(checksum=_checksum(tensors))
     with atomic_write(path) as file:
         file.write(save(tensors, {_KEY: json.dumps(header)}))
 
@@ -73,6 +74,8 @@ def read_taught(path: FilePath) -> Taught:
     except (SafetensorError, KeyError, TypeError, ValueError):
         raise ValueError(f'{path}: damaged, or not a file of `ovext teach`') from None
     check_version(path, version, FORMAT_VERSION)
+    if record.get('checksum') != _checksum(tensors):
+        raise ValueError(f'{path}: damaged: its tensors are not those that were written')
     try:
         names = category_names(field(record, 'classes', lambda v: type(v) is list, 'a list'))
         lessons = {plain_name(name): _lesson(tensors, index) for index, name in enumerate(names)}
@@ -88,6 +91,10 @@ def read_taught(path: FilePath) -> Taught:
         )
     except ValueError as error:
         raise ValueError(f'{path}: {error}') from None
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    return digest(part for key in sorted(tensors) for part in (key, tensors[key]))
 
 
 def _lesson(tensors: Mapping[str, Tensor], index: int) -> dict[str, Tensor]:

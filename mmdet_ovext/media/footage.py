@@ -5,6 +5,7 @@ import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 
 from ..storage import OUTPUT_MARKER
@@ -148,7 +149,7 @@ class Footage:
 
 def check_stride(stride: int) -> None:
     """Refuse a frame stride that is no positive whole number."""
-    if not isinstance(stride, int) or stride < 1:
+    if not isinstance(stride, Integral) or stride < 1:
         raise ValueError(f'the frame stride must be a whole number, 1 or more, got {stride!r}')
 
 

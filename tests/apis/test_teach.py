@@ -41,6 +41,7 @@ def write_data(folder):
         picture.save(folder / f'{index}.png')
         images.append(dict(id=index, file_name=f'{index}.png', width=256, height=192))
         boxes.append(dict(image_id=index, category_id=1, bbox=box))
+        boxes.append(dict(image_id=index, category_id=1, bbox=[0, 170, 20, 20], iscrowd=1))
     for index in range(2):
         draw(10 + index, False)[0].save(folder / f'empty/{index}.png')
     categories = [dict(id=1, name=NAME), dict(id=2, name='unused')]
@@ -89,6 +90,7 @@ def test_empty_photos_alone_silence_a_false_alarm(owl, ovext, capsys):
     for index in range(3):  # a fixed camera, in changing light
         draw(0, False)[0].point(lambda x, index=index: x - 9 * index).save(f'{index}.png')
     options = ['--classes', 'green circle', '--empty', '.', '--out', 'a.safetensors']
+    assert ovext('teach', '--classes', 'cup', '0.png', *options[2:]) == 2  # a swallowed input
     assert ovext('teach', *options) == 0
     assert 'green circle (0 boxes): empty pictures with a box above' in (
         out := capsys.readouterr().out
@@ -110,6 +112,10 @@ def test_a_calibration_leaves_out_what_was_learned_from(owl, taught, tmp_path, m
     os.rename('site', 'moved')
     [result] = owl(draw(99)[0], calibration='moved/a.json')
     assert result.pred_instances.label_names == [NAME]
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ValueError, match='groups: fox was'):
+        patch.setattr(owl, '_references', {})
+        patch.setattr(owl.model, 'groups', dict(owl.model.groups, fox=['dog']))
+        owl(CAT, calibration='moved/a.json')
     lessons = read_taught('moved/shapes.safetensors')
     header = {key: getattr(lessons, key) for key in ('model', 'weights', 'identity')}
     write_taught('moved/shapes.safetensors', lessons.lessons, dict(header, seen=[]))
@@ -129,6 +135,9 @@ def test_a_file_of_another_model_or_kind_is_refused(owl, taught, color_model, tm
         owl(CAT, 'cat', taught=taught[0])
     other.write_bytes(taught[0].read_bytes().replace(b'version\\": 1', b'version\\": 2'))
     with pytest.raises(ValueError, match='has format version 2'):
+        owl(CAT, taught=other)
+    other.write_bytes(taught[0].read_bytes()[:-4096] + bytes(4096))
+    with pytest.raises(ValueError, match='damaged: its tensors'):
         owl(CAT, taught=other)
     save_file(dict(w=torch.ones(1)), other)
     with pytest.raises(ValueError, match='not a file of `ovext teach`'):

@@ -74,6 +74,24 @@ def test_neighbours_and_other_classes_stay_apart_at_a_seam():
         assert select_boxes(answers, windows, request).scores.tolist() == pytest.approx(scores)
 
 
+def test_a_part_that_another_tile_shows_whole_is_no_second_object():
+    windows = [(0, 0, 1400, 500), (0, 0, 800, 500), (600, 0, 1400, 500)]
+    boxes = [
+        torch.zeros(0, 4),
+        torch.tensor([[500.0, 100, 700, 300]]),
+        torch.tensor([[30.0, 100, 100, 170]]),
+    ]
+    for label, count in (0, 1), (1, 2):  # a dog's head, or a ball in its mouth
+        answers = [
+            InstanceData(
+                bboxes=x, scores=torch.full([len(x)], score), labels=torch.full([len(x)], n)
+            )
+            for x, score, n in zip(boxes, (0.0, 0.8, 0.4), (0, 0, label), strict=True)
+        ]
+        found = select_boxes(answers, windows, Request(('dog', 'ball'), score_thr=0, one_box=True))
+        assert len(found) == count and found.bboxes[0].tolist() == [500, 100, 700, 300]
+
+
 @pytest.fixture
 def scene(tmp_path, monkeypatch):
     """A red dot that the shrunken whole picture loses, where two tiles overlap."""
@@ -94,7 +112,7 @@ def test_a_small_object_is_found_once_and_the_size_is_said_once(scene, color_mod
     assert result.ori_shape == (1000, 2000)
 
 
-def test_too_many_tiles_are_refused_before_the_run(scene, color_model, tmp_path):
+def test_too_many_tiles_are_refused_before_the_run(scene, color_model, film, tmp_path):
     Image.new('RGB', (50, 50)).save('a.png')
     config = color_model(smallest_object=0.2)
     message = r'scene.png: .* 2000 x 1000 would need over 7,\d+ tiles'
@@ -102,6 +120,10 @@ def test_too_many_tiles_are_refused_before_the_run(scene, color_model, tmp_path)
         detect_photos(['a.png', scene], 'red', 'out', model=config, min_object=4)
     with pytest.raises(ValueError, match=message):
         calibrate(['a.png', scene], 'red', 0.9, 'out.json', model=config, min_object=4)
+    with pytest.raises(ValueError, match='v.mp4: .* tiles'):
+        detect_photos(
+            ['a.png', film('v.mp4', [Image.open(scene)])], 'red', 'out', model=config, min_object=4
+        )
     with pytest.raises(ValueError, match='min_object must be 4 pixels or more, got 0.1'):
         detect_photos(scene, 'red', 'out', model='never loaded', min_object=0.1)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ['a.png', scene]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ['a.png', scene, 'v.mp4']

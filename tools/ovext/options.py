@@ -30,11 +30,12 @@ def add_class_options(parser: argparse.ArgumentParser, required: bool = True) ->
 
 def class_options(args: argparse.Namespace) -> dict:
     """Return those options as the keyword arguments ``classes`` and ``per_class``."""
-    _refuse_paths('--classes', args.classes, ', and a list of names as --classes-file')
+    refuse_paths('--classes', args.classes, ', and a list of names as --classes-file')
     return dict(classes=args.classes or args.classes_file, per_class=args.per_class)
 
 
-def _refuse_paths(option: str, names: list[str] | None, advice: str = '') -> None:
+def refuse_paths(option: str, names: list[str] | None, advice: str = '') -> None:
+    """Refuse an input that an option of several names has swallowed."""
     for name in names or ():
         # A bare word is a class even beside a folder of that name.
         exists = os.path.exists(name) and (Path(name).suffix or os.sep in name)
@@ -68,7 +69,7 @@ def add_request_options(parser: argparse.ArgumentParser) -> None:
 
 def request_options(args: argparse.Namespace) -> dict:
     """Return those options as keyword arguments."""
-    _refuse_paths('--ignore', args.ignore)
+    refuse_paths('--ignore', args.ignore)
     keys = ('ignore', 'taught', 'min_object')
     return dict(class_options(args), **{key: getattr(args, key) for key in keys})
 

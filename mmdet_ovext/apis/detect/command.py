@@ -95,6 +95,7 @@ def run_detection(
         calibration=calibration,
     )
     check_stride(frame_stride)
+    frame_stride = int(frame_stride)  # JSON takes no NumPy number
     options = model_options(request, **options)
     listing, out_dir = list_files(inputs), Path(out_dir)
     check_outputs(

@@ -30,8 +30,8 @@ def model_options(request: Request, **given: Any) -> dict:
     if request.calibration:
         saved.update(precision=request.calibration.fingerprint.get('precision', 'fp32'))
     if str(options.get('model', file.model)) == file.model:
-        own = entry and PurePath(entry['Weights']).name == PurePath(file.weights).name
-        if not own and os.path.exists(file.weights):
+        shipped = entry and PurePath(file.weights).match(entry['Weights'])  # of another install
+        if not shipped and os.path.exists(file.weights):
             saved.update(weights=file.weights)
         if request.calibration:
             saved.update(request.calibration.sink_options)

@@ -15,14 +15,14 @@ from ...formats import FilePath
 from ...media.footage import check_stride, count_images, list_sources, read_frames
 from ...media.headers import upright_size
 from ...media.images import ImageSource
-from ...media.video import Frame
+from ...media.video import Frame, is_video
 from ...prompts import Classes
 from ...storage import describe_changes
 from .defaults import model_options
 from .loaded_model import LoadedModel
 from .loop import ImageLoop, Task
 from .request import Request, make_request
-from .selection import select_boxes
+from .selection import score_floor, select_boxes
 from .tiles import Window, tile_windows
 
 logger = logging.getLogger(__name__)
@@ -160,14 +160,17 @@ class OVInferencer(LoadedModel):
         return [(0, 0, width, height)]
 
     def check_tiles(self, files: Iterable[Path], request: Request) -> None:
-        """Refuse before the run, from their headers, photos that would need too many tiles."""
+        """Refuse before the run, photos and videos that would need too many tiles."""
         for path in files if request.min_object else ():
             try:
-                size = upright_size(path)
-            except (ValueError, OSError):  # a video, or a file that the run reports
+                if is_video(path):
+                    height, width = next(read_frames(path)).image.shape[:2]
+                else:
+                    width, height = upright_size(path)
+            except (ValueError, OSError):  # the run reports it
                 continue
             try:
-                self.windows(*size, request)
+                self.windows(width, height, request)
             except ValueError as error:
                 raise ValueError(f'{path}: {error}') from None
 
@@ -180,7 +183,7 @@ class OVInferencer(LoadedModel):
             self._note_size(width, height)
         windows = self.windows(width, height, request)
         samples = [
-            self.run(frame.image[y1:y2, x1:x2], request, score_floor=request.score_thr)
+            self.run(frame.image[y1:y2, x1:x2], request, score_floor=score_floor(request))
             for x1, y1, x2, y2 in windows
         ]
         sample, answers = samples[0], [sample.pred_instances for sample in samples]

@@ -93,8 +93,7 @@ class LoadedModel:
                 f'{self.settings["model"]} cannot be taught: that takes a model of the OWL family, '
                 f'such as {DEFAULT_MODEL}'
             )
-        text = {key: getattr(self.model, key) for key in ('template', 'groups')}
-        return dict(text, weights=self.fingerprint['weights'])
+        return dict(self.model.query_settings, weights=self.fingerprint['weights'])
 
     def reference_answer(self, request: Request) -> dict:
         """Return the best scores in a fixed test picture, and how two shapes of photo are resized.
@@ -110,6 +109,7 @@ class LoadedModel:
             self._references[key] = dict(
                 scores=sorted(scores.tolist(), reverse=True)[:REFERENCE_BOXES],
                 input_shapes=[list(self.prepare(x, request.prompt)[0].shape) for x in shapes],
+                queries=getattr(self.model, 'query_settings', {}),  # may not show in one picture
                 tile_side=request.min_object and request.min_object / self.smallest_object,
             )
         return self._references[key]

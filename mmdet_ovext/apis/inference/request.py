@@ -1,12 +1,13 @@
 """What a model is asked for in every image: checked once, then passed on as one frozen value."""
 
+import math
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
+from numbers import Real
 
 from ...formats import FilePath
 from ...formats.calibration import Calibration, read_calibration
-from ...formats.records import is_number
 from ...formats.taught import Taught, read_taught
 from ...prompts import Classes, class_names, plain_name
 
@@ -36,7 +37,7 @@ class Request:
     one_box: bool = False
     ignore: tuple[str, ...] = ()
     taught: Taught | None = None
-    min_object: float | None = None
+    min_object: int | None = None
     calibration: Calibration | None = None
     rest_thr: float | None = None
 
@@ -105,11 +106,19 @@ def make_request(
         raise ValueError(f'the score threshold must be between 0 and 1, got {score_thr}')
     if score_thr is not None and calibration is not None:
         raise ValueError('give a score threshold or a calibration, not both')
-    if min_object is not None and not (is_number(min_object) and min_object >= MIN_OBJECT):
+    if min_object is not None and not (
+        isinstance(min_object, Real) and MIN_OBJECT <= float(min_object) < math.inf
+    ):
         raise ValueError(f'min_object must be {MIN_OBJECT} pixels or more, got {min_object!r}')
 
     names = None if classes is None else class_names(classes)
-    rivals = class_names(ignore) if ignore else None if ignore is None else ()
+    rivals = (
+        None
+        if ignore is None
+        else ()
+        if isinstance(ignore, Sized) and not len(ignore)
+        else class_names(ignore)
+    )
     saved = None if calibration is None else read_calibration(calibration)
     if saved:
         names, rivals = names or saved.classes, saved.ignore if rivals is None else rivals
@@ -119,11 +128,11 @@ def make_request(
     request = Request(
         names=names or _taught_names(lessons, rivals or ()),
         per_class=bool(per_class),
-        score_thr=score_thr,
+        score_thr=None if score_thr is None else float(score_thr),
         one_box=not per_class,
         ignore=rivals or (),
         taught=lessons,
-        min_object=min_object,
+        min_object=None if min_object is None else round(min_object),
     )
     _check_names(request)
     if not saved:

@@ -4,14 +4,20 @@ from collections.abc import Sequence
 
 import torch
 from mmengine.structures import InstanceData
-from torch import Tensor
 from torchvision.ops import box_iou, nms
 
 from .request import Request
 from .tiles import Window, merge_views
 
 SAME_OBJECT_IOU = 0.7  # a rider and a horse, or a cat and its cushion, stay below it
-RIVAL_IOU = 0.5
+RIVAL_IOU = 0.6
+RIVAL_FLOOR = 0.01  # fixed, so that a threshold changes no score
+
+
+def score_floor(request: Request) -> float:
+    """Return the score at or under which a detector may leave a box out."""
+    assert request.score_thr is not None
+    return min(request.score_thr, RIVAL_FLOOR) if request.ignore else request.score_thr
 
 
 def select_boxes(
@@ -28,18 +34,14 @@ def select_boxes(
         _in_picture(*x, view, request) for view, x in enumerate(zip(answers, windows, strict=True))
     ]
     found = _best_first(InstanceData.cat(parts))
-    found.whole_boxes = found.bboxes
     if len(windows) > 1:
-        kinds = torch.zeros_like(found.labels) if request.one_box else found.labels
-        kept, boxes = merge_views(found.bboxes, found.scores, kinds, found.views, windows)
+        kept, boxes = merge_views(found, windows, any_name=request.one_box)
         found = found[kept]
-        found.whole_boxes = boxes
-    if request.ignore:
-        found = found[~_taken_by_rivals(found, len(request.names))]
+        found.bboxes = boxes
     found = found[: request.num_kept(found.scores.tolist())]
     labels = torch.tensor(request.labels)[found.labels]
     return InstanceData(
-        bboxes=found.whole_boxes,
+        bboxes=found.bboxes,
         scores=found.scores,
         labels=labels,
         label_names=[request.names[label] for label in labels.tolist()],
@@ -53,18 +55,15 @@ def _in_picture(answer: InstanceData, window: Window, view: int, request: Reques
         labels=answer.labels,
         views=torch.full_like(answer.labels, view),
     )
+    is_rival = found.labels >= len(request.names)
+    rivals, found = found[is_rival & (found.scores > RIVAL_FLOOR)], found[~is_rival]
+    if len(rivals):
+        # A detector's false alarm often outscores the thing's right name, but not by much.
+        same_object = box_iou(found.bboxes, rivals.bboxes) > RIVAL_IOU
+        found.scores = found.scores - (same_object * rivals.scores).amax(dim=1)
     found = _best_first(found[found.scores.double() > request.score_thr])
     return found[nms(found.bboxes, found.scores, SAME_OBJECT_IOU)] if request.one_box else found
 
 
 def _best_first(found: InstanceData) -> InstanceData:
     return found[found.scores.argsort(descending=True, stable=True)]
-
-
-def _taken_by_rivals(found: InstanceData, num_classes: int) -> Tensor:
-    """Mark the boxes of ignored names, and those on an object that such a name fits best."""
-    is_rival = found.labels >= num_classes
-    winners = nms(found.bboxes, found.scores, SAME_OBJECT_IOU)
-    rivals = winners[is_rival[winners]]
-    beaten = found.scores[:, None] < found.scores[rivals]
-    return is_rival | (beaten & (box_iou(found.bboxes, found.bboxes[rivals]) > RIVAL_IOU)).any(1)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import combinations, product
 
 import torch
+from mmdet.structures.bbox import bbox_overlaps
+from mmengine.structures import InstanceData
 from torch import Tensor
 from torchvision.ops import box_iou
 
@@ -15,6 +17,7 @@ OVERLAP = 0.25  # of a tile's side
 LEVEL_RATIO = 3  # of the sides of tiles in neighbouring levels of the pyramid
 STRETCH = 0.1  # of its side, which a tile may grow by to save a row or a column
 SEAM_IOU = 0.5
+PART_IOU, PART_INSIDE = 0.05, 0.7  # such as the head of a dog that another window shows whole
 EDGE = 0.02  # of a tile's side: a box this near a seam is cut by it
 PARTNER_SCORE = 0.25  # of an object's score, from which another view may correct its box
 
@@ -56,28 +59,29 @@ def _spans(length: int, side: float, count: int) -> list[tuple[int, int]]:
 
 
 def merge_views(
-    boxes: Tensor, scores: Tensor, kinds: Tensor, views: Tensor, windows: Sequence[Window]
+    found: InstanceData, windows: Sequence[Window], *, any_name: bool
 ) -> tuple[Tensor, Tensor]:
     """Find the boxes of different windows that show one object, and keep the best of each.
 
-    Two boxes do if they agree on the part of the picture that both windows hold. A box is only
-    ever dropped for a better one, so an image's best score does not depend on the threshold.
+    Two boxes do if they agree on the part of the picture that both windows hold, or if one is a
+    part of the other under the same name. A box is only ever dropped for a better one, so an
+    image's best score does not depend on the threshold.
 
     Args:
-        boxes: (N, 4) in pixels of the picture, by falling score.
-        scores: (N,).
-        kinds: (N,): boxes of different kinds are never one object.
-        views: (N,) indices into ``windows``.
+        found: By falling score: ``bboxes`` in pixels of the picture, ``scores``, ``labels``, and
+            ``views`` that index ``windows``.
         windows: The whole picture first.
+        any_name: Boxes with different labels can be one object.
 
     Returns:
         The indices of the boxes kept, (K,), and their objects' boxes, (K, 4). Where a seam cuts
         the best box, that is the best whole view of the object, or else the union of its pieces.
     """
+    boxes, scores, views = found.bboxes, found.scores, found.views
     frames = boxes.new_tensor(windows)
     cut, view_of = _is_cut(boxes, frames[views], frames[0]).tolist(), views.tolist()
     groups, leaders = {n: [n] for n in range(len(boxes))}, list(range(len(boxes)))
-    for _, *pair in sorted(_matches(boxes, kinds, views, frames), reverse=True):
+    for _, *pair in sorted(_matches(found, frames, any_name), reverse=True):
         first, second = sorted(leaders[number] for number in pair)
         # Boxes of one window are different objects.
         if {view_of[n] for n in groups[first]}.isdisjoint(view_of[n] for n in groups[second]):
@@ -100,8 +104,14 @@ def _is_cut(boxes: Tensor, frames: Tensor, picture: Tensor) -> Tensor:
     return (((boxes - frames).abs() <= reach) & (frames != picture)).any(dim=1)
 
 
-def _matches(boxes: Tensor, kinds: Tensor, views: Tensor, frames: Tensor) -> list[tuple]:
+def _inside(first: Tensor, second: Tensor) -> Tensor:
+    """Return the share of the smaller of each two boxes that lies in the other."""
+    return bbox_overlaps(first, second, 'iof').maximum(bbox_overlaps(second, first, 'iof').T)
+
+
+def _matches(found: InstanceData, frames: Tensor, any_name: bool) -> list[tuple]:
     """List the IoU and the indices of each two boxes that agree where their windows meet."""
+    boxes, labels, views = found.bboxes, found.labels, found.views
     members = {view: torch.where(views == view)[0] for view in views.unique().tolist()}
     meet = (box_iou(frames, frames) > 0).tolist()
     matches: list[tuple] = []
@@ -109,9 +119,10 @@ def _matches(boxes: Tensor, kinds: Tensor, views: Tensor, frames: Tensor) -> lis
         if meet[a][b]:
             low = torch.maximum(frames[a, :2], frames[b, :2]).repeat(2)
             high = torch.minimum(frames[a, 2:], frames[b, 2:]).repeat(2)
-            ious = box_iou(*(boxes[members[view]].clamp(low, high) for view in (a, b)))
-            alike = kinds[members[a], None] == kinds[members[b]]
-            rows, columns = torch.where((ious > SEAM_IOU) & alike)
+            shared = [boxes[members[view]].clamp(low, high) for view in (a, b)]
+            ious, alike = box_iou(*shared), labels[members[a], None] == labels[members[b]]
+            is_part = alike & (ious > PART_IOU) & (_inside(*shared) > PART_INSIDE)
+            rows, columns = torch.where(((ious > SEAM_IOU) & (alike | any_name)) | is_part)
             fields = ious[rows, columns], members[a][rows], members[b][columns]
             matches += zip(*(field.tolist() for field in fields), strict=True)
     return matches

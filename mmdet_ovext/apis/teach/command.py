@@ -24,7 +24,7 @@ def teach(
     out_file: FilePath,
     *,
     images: FilePath | None = None,
-    empty: FilePath | Iterable[FilePath] = (),
+    empty: FilePath | Iterable[FilePath] | None = None,
     classes: Classes | None = None,
     frame_gap: float = FRAME_GAP,
     **model_options: Any,
@@ -54,7 +54,7 @@ def teach(
     if out.suffix != '.safetensors':
         raise ValueError(f'{out}: the name must end in .safetensors')
     check_gap(frame_gap)
-    files = list_files(empty).files
+    files = list_files(empty or ()).files
     if annotations is not None:
         labelled, objects = read_labelled(annotations, images, names)
     elif names and files:

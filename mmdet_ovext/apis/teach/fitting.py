@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from mmdet.structures.bbox import bbox_overlaps
 from mmengine.structures import InstanceData
 from torch import Tensor
-from torchvision.ops import box_convert
+from torchvision.ops import box_convert, box_iou
 
 from ...evaluation.average_precision import Ranking
 from ...evaluation.matching import GroundTruth
 from ...formats import Answer
 from ...models.owl.detector import OwlDetector
+from ...models.owl.image_network import TokenFeatures
 from ...models.owl.teaching import Example, Lesson, teach
-from .photos import Encoded
+from .photos import Boxes, Encoded
 
 FOLDS = 5
 
@@ -36,11 +38,7 @@ def fit_lesson(
     """
     [query] = (x.cpu() for x in model.embed_names([name]))
     pictures = [
-        _Picture(
-            Example(features, boxes[name], torch.zeros(len(boxes[name]), dtype=torch.long)), False
-        )
-        for features, boxes in encoded.labelled
-        if name in boxes
+        _Picture(_example(x, boxes[name]), False) for x, boxes in encoded.labelled if name in boxes
     ]
     nothing = torch.zeros(0, 4), torch.zeros(0, dtype=torch.long)
     pictures += [_Picture(Example(features, *nothing), True) for features in encoded.empty]
@@ -61,6 +59,15 @@ def fit_lesson(
     figures = [_figures(held, answers, score_thr) for answers in (before, after)]
     pairs = {key: [x[key] for x in figures] for key in ('ap50', 'alarms')}
     return lesson, {key: None if None in pair else pair for key, pair in pairs.items()}
+
+
+def _example(features: TokenFeatures, boxes: Boxes) -> Example:
+    """Leave out the tokens on a crowd, which are neither objects nor background."""
+    on_crowd = (bbox_overlaps(features.boxes, boxes.crowds, 'iof') > 0.5).any(dim=1)
+    kept = ~on_crowd | (box_iou(features.boxes, boxes.objects) > 0.5).any(dim=1)
+    kept[0] |= ~kept.any()  # a photo needs a token
+    labels = torch.zeros(len(boxes.objects), dtype=torch.long)
+    return Example(TokenFeatures(*(x[kept] for x in features)), boxes.objects, labels)
 
 
 def _folds(has_object: Sequence[bool]) -> list[int]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,12 +18,20 @@ from ...formats import FilePath, list_probes, read_annotations, select_classes
 from ...formats.annotations import find_photos
 from ...media.images import read_image
 from ...models.owl.image_network import TokenFeatures
+from ...prompts import plain_name
 from ...storage import Journal
 from ..inference.empty_images import EmptyImages, hash_pixels
 from ..inference.inferencer import OVInferencer
 from ..inference.loop import ImageLoop, Task
 
 MAX_PICTURES = 1000  # the features of each take 1.2 MB, and all are fitted at once
+
+
+class Boxes(NamedTuple):
+    """One class in one photo, as (G, 4) xyxy fractions. Difficult objects are crowds."""
+
+    objects: Tensor
+    crowds: Tensor
 
 
 @dataclass
@@ -32,12 +41,12 @@ class Labelled:
     Attributes:
         path: Its file.
         size: Its width and height, as annotated.
-        boxes: (G, 4) xyxy fractions, for each class of which every object there is boxed.
+        boxes: For each class of which every object there is boxed.
     """
 
     path: Path
     size: tuple[int, int]
-    boxes: dict[str, Tensor]
+    boxes: dict[str, Boxes]
 
     def read(self) -> np.ndarray:
         """Return the pixels, which must have the annotated size."""
@@ -57,7 +66,7 @@ class Encoded:
         hashes: Of the pixels of them all.
     """
 
-    labelled: list[tuple[TokenFeatures, dict[str, Tensor]]] = field(default_factory=list)
+    labelled: list[tuple[TokenFeatures, dict[str, Boxes]]] = field(default_factory=list)
     empty: list[TokenFeatures] = field(default_factory=list)
     hashes: list[str] = field(default_factory=list)
 
@@ -71,26 +80,30 @@ def read_labelled(
         ValueError: If there is no box to learn from.
     """
     dataset = read_annotations(path, subset='train', images=images)
-    dataset = dataset if names is None else select_classes(dataset, names, path)
+    if names is not None:  # in the caller's spelling
+        spelt = {plain_name(name): name for name in names}
+        for category in dataset['categories']:
+            category['name'] = spelt.get(plain_name(category['name']), category['name'])
+        dataset = select_classes(dataset, names, path)
     name_of = {category['id']: category['name'] for category in dataset['categories']}
     places, records = find_photos(dataset, images, path), {x['id']: x for x in dataset['images']}
-    boxes, unsure = defaultdict(list), set()
+    boxes = defaultdict(list)
     for box in dataset['annotations']:
-        if box['iscrowd']:  # its tokens would be taught as background
-            unsure.add((box['image_id'], box['category_id']))
-        elif min(box['bbox'][2:]) > 0:
-            boxes[box['image_id'], box['category_id']].append(box['bbox'])
+        if min(box['bbox'][2:]) > 0:
+            boxes[box['image_id'], box['category_id'], box['iscrowd']].append(box['bbox'])
+
+    def fractions(image: dict, category_id: int, crowd: int) -> Tensor:
+        xywh = torch.tensor(boxes[image['id'], category_id, crowd], dtype=torch.float32).view(-1, 4)
+        size = torch.tensor([image['width'], image['height']] * 2)
+        return (box_convert(xywh, 'xywh', 'xyxy') / size).clamp(0, 1)
 
     photos, counts = [], dict.fromkeys(name_of.values(), 0)
     for probe in list_probes(dataset):
         image = records[probe.image_id]
-        unsure.update((image['id'], c) for c in image.get('not_exhaustive_category_ids', ()))
         photo = Labelled(Path(places[image['id']]), (image['width'], image['height']), {})
-        for c in (c for c in probe.category_ids if (image['id'], c) not in unsure):
-            xywh = torch.tensor(boxes[image['id'], c], dtype=torch.float32).view(-1, 4)
-            fractions = box_convert(xywh, 'xywh', 'xyxy') / torch.tensor(photo.size * 2)
-            photo.boxes[name_of[c]] = fractions.clamp(0, 1)
-            counts[name_of[c]] += len(xywh)
+        for c in set(probe.category_ids).difference(image.get('not_exhaustive_category_ids', ())):
+            photo.boxes[name_of[c]] = Boxes(fractions(image, c, 0), fractions(image, c, 1))
+            counts[name_of[c]] += len(photo.boxes[name_of[c]].objects)
         photos.append(photo)
     if not any(counts.values()):
         raise ValueError(
@@ -114,7 +127,7 @@ def check_pictures(labelled: Sequence[Labelled], empty: EmptyImages) -> None:
         raise ValueError(empty.unreadable[0]['error'])
     for photo in labelled:
         twin = empty_files.get(hash_pixels(photo.read()))
-        if twin and any(map(len, photo.boxes.values())):
+        if twin and any(len(x.objects) for x in photo.boxes.values()):
             raise ValueError(f'{twin} is given as empty, but it has boxes as {photo.path}')
 
 

@@ -28,8 +28,7 @@ class OwlDetector(TransformersDetector):
     depends on its shape. Its scores are thus bit for bit the same in any class list, and
     ``per_class`` changes only the cap on boxes.
 
-    A sample's ``taught`` maps plain names to their lessons from :func:`teaching.teach`. The
-    detector then sets ``answered_taught``.
+    A sample's ``taught`` maps plain names to their lessons from :func:`teaching.teach`.
 
     Args:
         template: The sentence that a name is put in, at ``{}``.
@@ -57,6 +56,11 @@ class OwlDetector(TransformersDetector):
         self.nms_iou = nms_iou
         self.vote_iou = vote_iou
         self._queries: dict[str, Tensor] = {}
+
+    @property
+    def query_settings(self) -> dict:
+        """What turns a name into its query, besides the weights."""
+        return dict(template=self.template, groups=self.groups)
 
     @property
     def image_network(self) -> ImageNetwork:
@@ -123,8 +127,6 @@ class OwlDetector(TransformersDetector):
         )
         if not sample.get('per_class'):
             found = found[found.scores.argsort(descending=True, stable=True)[: self.max_per_img]]
-        if sample.get('taught'):
-            sample.set_metainfo(dict(answered_taught=True))
         return [found]
 
     def detect(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..console import say
 from ..imports import lasting_imports
-from ..options import add_model_choice, model_options
+from ..options import add_model_choice, model_options, refuse_paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    refuse_paths('--classes', args.classes)
     with lasting_imports():
         from mmdet_ovext.apis.teach import teach
 
@@ -71,5 +72,7 @@ def _report(report: dict) -> Iterator[str]:
             parts.append('{}: {} -> {}'.format(title, *gain['alarms']))
         figures = '; '.join(parts) or 'too few pictures to tell'
         yield f'  {name} ({gain["objects"]:,} boxes): {figures}'
+    if not all(gain['objects'] for gain in report['gains'].values()):
+        yield 'With no labelled photo, true objects may score lower too: label a few, or calibrate.'
     if report['left_out']:
         yield f'Not taught, since they have no box: {", ".join(report["left_out"])}'
