@@ -21,6 +21,7 @@ from ..formats import (
     read_voc,
     restrict_classes,
     select_classes,
+    share_classes,
     split_classes,
     voc_folder,
     with_local_names,
@@ -95,7 +96,7 @@ def split_voc(
     if len(image_sets) not in (1, 2):
         raise ValueError(f'give one image set or two, not {list(image_sets)}')
     folder = voc_folder(root)
-    sources = [_Source(read_voc(folder, name), f'{folder} ({name})') for name in image_sets]
+    sources = [_source(read_voc(folder, name), f'{folder} ({name})') for name in image_sets]
     sources, photos = _in_one_folder(sources)
     train, val = _train_and_val(sources, val_fraction, seed)
     return _write(train, val, out, photos, **_split_options(_benchmark('ov-voc')[1]))
@@ -132,7 +133,8 @@ def _read_sources(
     whole = read_annotations(ann_path, images=images)
     parts = [(only_subset(whole, 'train', ann_path), ann_path)]
     if val_file:
-        parts.append((read_annotations(val_file, subset='val', images=images), val_file))
+        val = read_annotations(val_file, subset='val', images=images)
+        parts = list(zip(share_classes(parts[0][0], val), (ann_path, val_file), strict=True))
     elif 'subsets' in whole:
         parts.append((only_subset(whole, 'val', ann_path), ann_path))
         used = 'val' if 'val' in whole['subsets'] else 'test'
@@ -142,7 +144,13 @@ def _read_sources(
             _log.warning(
                 f'{ann_path}: photos outside its train and {used} subsets are left out: {unused:,}'
             )
-    return [_Source(with_local_names(part, images, path), path) for part, path in parts]
+    return [_source(with_local_names(part, images, path), path) for part, path in parts]
+
+
+def _source(dataset: dict, path: FilePath) -> _Source:
+    """Drop what the reader noted about the classes, which is no part of a COCO file."""
+    notes = ('implied_classes', 'parent_categories')
+    return _Source({key: value for key, value in dataset.items() if key not in notes}, path)
 
 
 def _in_one_folder(sources: list[_Source]) -> tuple[list[_Source], FilePath]:

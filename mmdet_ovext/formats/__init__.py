@@ -11,6 +11,7 @@ from .annotations import (
     read_voc,
     restrict_classes,
     select_classes,
+    share_classes,
     voc_folder,
     with_local_names,
 )
@@ -43,6 +44,7 @@ __all__ = [
     'require_negative_prompt',
     'restrict_classes',
     'select_classes',
+    'share_classes',
     'split_answers',
     'split_classes',
     'voc_folder',

@@ -61,7 +61,8 @@ def read_asked(results: FilePath, path: FilePath | None, dataset: dict) -> set[P
     check_version(file, content['format_version'], FORMAT_VERSION)
     if path is None and content.get('results') != hash_file(results):  # those were replaced since
         return None
-    names = {category['id']: category['name'] for category in dataset['categories']}
+    parents = {parent['id']: parent['name'] for parent in dataset.get('parent_categories', ())}
+    names = parents | {category['id']: category['name'] for category in dataset['categories']}
     image_ids = {image['id'] for image in dataset['images']}
 
     def category(prompt: dict) -> int:
@@ -73,6 +74,7 @@ def read_asked(results: FilePath, path: FilePath | None, dataset: dict) -> set[P
     def prompts(image: dict[str, Any]) -> list[Prompt]:
         if (image_id := id_field(image, 'image_id')) not in image_ids:
             raise ValueError(f'image {image_id!r} is not in the annotations')
-        return [(image_id, c) for c in check_records(image.get('prompts'), 'prompts', category)]
+        asked = check_records(image.get('prompts'), 'prompts', category)
+        return [(image_id, category_id) for category_id in asked if category_id not in parents]
 
     return set().union(*check_records(content['images'], f'{file}: images', prompts))

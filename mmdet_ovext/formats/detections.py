@@ -31,12 +31,17 @@ def translate_detections(
 
     Returns:
         ``dataset`` cut down to the photos and classes of the detections, and a results list.
+        Boxes of a parent category are left out.
     """
     info = detections['info'] if isinstance(detections.get('info'), dict) else {}
     check_version(path, info.get('format_version', 1), FORMAT_VERSION)  # others' files have none
     check_annotations(detections, path)
     _check_settings(info.get('settings'), len(detections['categories']), path, per_class)
-    own_categories = detections['categories']
+    parents = {parent['name'] for parent in dataset.get('parent_categories', ())}
+    parents -= {category['name'] for category in dataset['categories']}
+    own_categories = [c for c in detections['categories'] if c['name'] not in parents]
+    if parents and not own_categories:
+        raise ValueError(f'{path}: {min(parents)!r} is a parent category of {ann_path}, no class')
     dataset = select_classes(dataset, [category['name'] for category in own_categories], ann_path)
     category_ids = {
         own['id']: category['id']
@@ -47,6 +52,7 @@ def translate_detections(
     return dataset, [
         dict(box, image_id=image_ids[box['image_id']], category_id=category_ids[box['category_id']])
         for box in detections['annotations']
+        if box['category_id'] in category_ids
     ]
 
 

@@ -87,7 +87,7 @@ def read_results(
 
     The file is a COCO results list, or a COCO data set with scores and ids of its own, which
     :func:`translate_detections` maps by name. With ``per_class``, a run that says it asked for
-    its classes in one prompt is refused.
+    its classes in one prompt is refused. Boxes of a parent category are left out.
 
     Returns:
         The part of ``dataset`` that the detector ran on (all of it, for a list), and the answer
@@ -104,9 +104,10 @@ def read_results(
     if isinstance(records, dict) and 'annotations' in records:
         dataset, records = translate_detections(records, path, dataset, ann_path, per_class)
         where = f'{path}: annotations'
+    parents = dataset.get('parent_categories', [])
     images, categories = (
-        {record['id']: index for index, record in enumerate(dataset[key])}
-        for key in ('images', 'categories')
+        {record['id']: index for index, record in enumerate(listed)}
+        for listed in (dataset['images'], [*dataset['categories'], *parents])
     )
     among_images, among_categories = f'the images of {ann_path}', f'the categories of {ann_path}'
 
@@ -130,6 +131,9 @@ def read_results(
     del records, texts
     prompts, rows = map(np.concatenate, zip(*parts, strict=True))
     del parts
+    if parents:
+        kept = prompts % len(categories) < len(dataset['categories'])
+        prompts, rows = prompts[kept], rows[kept]
     return dataset, _group(prompts, rows, list(images), list(categories))
 
 

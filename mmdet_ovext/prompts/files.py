@@ -19,11 +19,13 @@ _COMMENT = re.compile(r'^#.*|\s#(?!\d).*')  # but not the number in 'player #7'
 _QUOTED = re.compile(r'"([^"]*)"|\'([^\']*)\'|“([^”]*)”')
 _COLUMNS = re.compile(r'[\t;|]|["\'],|,\S|,\s*\d+$|^\d+(,|\s\s)|\s\s\d+$|^n\d{8}\s')
 _MARKUP = re.compile(
-    r'^([\[<`]|"[^"]*$|[-*•]\s|\d+[.:)]\s|\d+\s-\s|---$|(names?|path|train|val|test):)|[{}=\x1b]|:\s*\d*$'
+    r'^([\[<`]|"[^"]*$|[-*•]\s|\d+\s?[.:)](?!\d)|\d+\s-\s|---$|(names?|path|train|val|test):)'
+    r'|[{}=\x1b]|:\s*\d*$'
 )
 _HEADER = re.compile(r'(class|label|category)?[ _]?names?|class(es)?|labels?|categor(y|ies)', re.I)
-_NUMBER_FIRST = re.compile(r'(?P<number>[0-9]{1,9})\s(?P<name>.+)')
-_NUMBER_LAST = re.compile(r'(?P<name>.+)\s(?P<number>[0-9]{1,9})')
+_HEADERS = re.compile(r'((id|idx|index|no|number|name|class|label|category)s?[\s_]*)+', re.I)
+_NUMBER_FIRST = re.compile(r'(?P<number>[0-9]{1,9})(?P<gap>[\s_-])(?P<name>.+)')
+_NUMBER_LAST = re.compile(r'(?P<name>.+)(?P<gap>\s)(?P<number>[0-9]{1,9})')
 
 
 def read_class_file(path: os.PathLike) -> list[str]:
@@ -90,13 +92,13 @@ def yolo_names(settings: Any) -> list[str]:
 def _line_names(text: str, is_csv: bool) -> list[str]:
     lines = [line.strip() for line in text.splitlines()]
     entries = [(n, name) for n, line in enumerate(lines) if (name := _bare_name(line))]
-    numbered = _are_numbered([name for _, name in entries])
+    numbered = _numbered_lines(entries)
     for index, name in entries:
         if _MARKUP.search(name):
             problem = 'JSON, YAML or a numbered list, or a settings file'
         elif is_csv and index == entries[0][0] and _HEADER.fullmatch(name):
             problem = 'the header of a column'
-        elif numbered:
+        elif index in numbered:
             problem = 'a name with its class number'
         elif (
             _COLUMNS.search(name)
@@ -128,13 +130,31 @@ def _count_cells(line: str) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _are_numbered(names: list[str]) -> bool:
-    """Tell a column of ids, which rise from 0 or 1, from names like ``7 up`` or ``stage 1``."""
+def _numbered_lines(entries: list[tuple[int, str]]) -> set[int]:
+    """Return the lines of a table of ids and names, which may start with a header."""
+    names = [name for _, name in entries]
+    if _are_numbered(names, any_start=True):
+        return {index for index, _ in entries}
+    if names and _are_numbered(names[1:], any_start=bool(_HEADERS.fullmatch(names[0]))):
+        return {index for index, _ in entries[1:]}
+    return set()
+
+
+def _are_numbered(names: list[str], *, any_start: bool) -> bool:
+    """Tell a column of ids from names like ``7 up`` or ``stage 1``.
+
+    Ids count from 0 or 1. With ``any_start`` they may be a few of a data set's, as ``3 car``.
+    """
     for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
         rows = [row for name in names if (row := pattern.fullmatch(name))]
-        if rows and len(rows) == len(names) == len({row['name'] for row in rows}):
-            numbers = [int(row['number']) for row in rows]
-            counts = numbers[0] == 0 or numbers[:2] == [1, 2]
-            if counts and numbers == sorted(set(numbers)):
-                return True
+        if not rows or not len(rows) == len(names) == len({row['name'] for row in rows}):
+            continue
+        numbers = [int(row['number']) for row in rows]
+        rising = numbers == sorted(set(numbers))
+        if rising and (numbers[0] == 0 or numbers[:2] == [1, 2]):
+            return True
+        spaced = all(row['gap'].isspace() for row in rows)  # unlike '2-door car'
+        models = pattern is _NUMBER_LAST and min(numbers) >= 100  # as in 'boeing 737'
+        if any_start and spaced and not models and len(set(numbers)) >= (2 if rising else 3):
+            return True
     return False

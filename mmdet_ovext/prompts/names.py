@@ -5,22 +5,13 @@ import re
 from collections.abc import Iterable, Set
 
 from .files import read_class_file
+from .lists import looks_like_list
 
 Classes = str | Iterable[str] | os.PathLike
 
 MAX_CLASSES = 50_000
 MAX_NAME_LENGTH = 500
 _NOT_TEXT = re.compile('[\0\ud800-\udfff]')  # how bytes of another encoding arrive
-_SEVERAL = re.compile(
-    r"""
-    [^\W\d][,;][^\W\d]                   # 'cat,dog', but not 'a man, walking' or '1,000 lire'
-    | \s\.\s+\S                          # Grounding DINO's 'cat . dog'
-    | [^\W\d]{3}\.\s*[^\W\d].*\.\s*$     # 'a cat. a dog.', but not 'a st. bernard.'
-    | \S[ \t]*[\r\n]\s*\S                # the text of a class file
-    | ^\s*[\[(]\s*['"]                   # a list in Python or JSON
-    """,
-    re.VERBOSE,
-)
 
 
 def class_names(text: Classes) -> tuple[str, ...]:
@@ -39,10 +30,11 @@ def class_names(text: Classes) -> tuple[str, ...]:
             raise ValueError(f'{text}: {error}') from None
     names = category_names(text)
     for name in names:
-        if _SEVERAL.search(name):
+        if looks_like_list(name):
             raise ValueError(
                 f'{name!r} looks like several classes: give each as a name of its own, as in '
-                """--classes cat "traffic light" or ['cat', 'traffic light']"""
+                """--classes cat "traffic light" or ['cat', 'traffic light']; """
+                'if it is one class, leave out the punctuation'
             )
     return names
 

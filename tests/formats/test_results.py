@@ -7,7 +7,8 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from mmdet_ovext.formats import Answer, read_results, results, write_results
+from mmdet_ovext.formats import Answer, read_annotations, read_results, results, write_results
+from mmdet_ovext.formats.asked import read_asked, write_asked
 
 DATASET = dict(images=[dict(id=i) for i in (9, 2, 5)], categories=[dict(id=c) for c in (4, -1)])
 GOOD = dict(image_id=2, category_id=4, bbox=[1, 2, 3, 4], score=0.5)
@@ -114,3 +115,19 @@ def test_what_is_written_has_every_digit(tmp_path, image_id):
     ]
     dataset = dict(images=[dict(id=image_id)], categories=[dict(id=c) for c in range(3)])
     assert plain(read_results(path, dataset, 'ann.json')[1].values()) == plain(answers[1:])
+
+
+@pytest.mark.parametrize('parent', ['pets', 'cat'])
+def test_boxes_and_prompts_of_a_parent_category_are_left_out(tmp_path, parent):
+    images = [dict(id=2, file_name='a.jpg', width=9, height=9)]
+    categories = [dict(id=0, name=parent), dict(id=4, name='cat', supercategory=parent)]
+    content = dict(images=images, categories=categories, annotations=[GOOD])
+    (ann := tmp_path / 'ann.json').write_text(json.dumps(content))
+    dataset, boxes = read_annotations(ann), [dict(GOOD, category_id=0, score=0.9), GOOD]
+    own = [dict(id=0, name='pets'), dict(id=4, name='cat')]
+    files = [boxes, dict(content, categories=own, annotations=boxes)]
+    for found in files[: 2 if parent == 'pets' else 1]:
+        (path := tmp_path / 'r.json').write_text(json.dumps(found))
+        assert plain(read_results(path, dataset, ann)[1].values()) == {(2, 4): [[1, 2, 3, 4, 0.5]]}
+    write_asked(asked := tmp_path / 'asked.json', {}, [(2, 0), (2, 4)], {0: parent, 4: 'cat'})
+    assert read_asked(path, asked, dataset) == {(2, 4)}

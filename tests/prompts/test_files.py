@@ -97,6 +97,14 @@ def test_a_comment_after_a_name_is_no_part_of_it(read):
         ('gdino.txt', 'dog . person .\n'),
         ('coral.txt', '0  person\n1  bicycle\n'),
         ('labels.txt', '0 person\n1 bicycle\n3 car\n'),
+        ('labels.txt', '1 person\n3 car\n17 cat'),
+        ('labels.txt', '2 car\n3 motorcycle\n5 bus'),
+        ('labels.txt', '17 cat\n1 person\n3 car'),
+        ('labels.txt', 'car 3\ncat 17'),
+        ('labels.txt', '0:person\n1:dog'),
+        ('labels.txt', '1.person\n2.dog'),
+        ('labels.txt', '1)person\n2)dog'),
+        ('labels.txt', '0-person\n1-dog'),
         ('labels.txt', 'person 1\nbicycle 2\n'),
         ('labels.txt', 'person: 1\nbicycle: 2\n'),
         ('ids.txt', 'dog, 1\nperson, 2\n'),
@@ -121,11 +129,22 @@ def test_other_formats_are_refused_with_their_line(read, name, content):
         ('7 up', '2 wheeler'),
         ('1 euro', '2 euro'),
         ('stage 1', 'stage 2'),
+        ('airbus 320', 'boeing 737'),
+        ('2-door car', '4-wheel drive'),
+        ('cat', '2 wheeler', '7 up', '2.5 inch disk'),
         ('tench, Tinca tinca', "man's hat", 'sign: stop'),
     ],
 )
 def test_names_that_only_resemble_other_formats(read, names):
     assert read('\n'.join(names)) == names
+
+
+@pytest.mark.parametrize(
+    'content', ['id name\n0 person\n1 dog', 'Class ID\ncar 3\ncat 17', 'background\n1 cat\n2 dog']
+)
+def test_a_header_does_not_hide_class_numbers(read, content):
+    with pytest.raises(ValueError, match=f'line 2, {content.splitlines()[1]!r}, .* class number'):
+        read(content)
 
 
 words = st.lists(st.text('abnoyÉß猫', min_size=1, max_size=4), min_size=1, max_size=3).map(' '.join)

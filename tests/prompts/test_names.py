@@ -53,6 +53,18 @@ def test_bad_lists_are_refused(text, message):
         'dog . person .',
         'dog,person',
         'dog;person',
+        'dog, person',
+        'cat, dog, bird',
+        'cat, dog, and bird',
+        'dog; person',
+        'dog. person',
+        'dog.person',
+        'dog | person',
+        'tv. traffic light',
+        'a cat, a dog',
+        'car, building',
+        'st. bernard, cat',
+        'red, blue',
         'a cat. a dog.',
         'dog\nperson',
         "['dog', 'cat']",
@@ -70,7 +82,17 @@ def test_several_classes_in_one_name_are_refused(name):
         LVISV1Dataset.METAINFO['classes'],
         Objects365V1Dataset.METAINFO['classes'],
         Objects365V2Dataset.METAINFO['classes'],
-        ('tench, Tinca tinca', 'a st. bernard.', 'dog .', '1,000 lire', '(x)', 'u.s. flag'),
+        (
+            'tench, Tinca tinca',
+            'a st. bernard.',
+            'rex, a dog',
+            'dog .',
+            '1,000 lire',
+            '(x)',
+            'u.s. flag',
+        ),
+        ('a red thing, on the left', 'a man, walking', 'st. bernard', 'mr. potato head', 'dog,'),
+        ('cup, on the left', 'small, white dog', 'bow (weapon, wooden)', '2.5 inch disk', 'no. 5'),
     ],
 )
 def test_real_names_and_phrases_are_one_class_each(names):
@@ -78,7 +100,7 @@ def test_real_names_and_phrases_are_one_class_each(names):
 
 
 def test_a_category_of_a_data_set_is_one_class_however_it_is_spelt():
-    categories = [dict(id=1, name='nuts,bolts'), dict(id=2, name='person;individual')]
+    categories = [dict(id=1, name='nuts,bolts'), dict(id=2, name='person; individual')]
     dataset = dict(categories=categories, annotations=[])
     split = split_classes(dataset, 'a.json', novel_classes=['nuts,bolts'])
-    assert split == (('person;individual',), ('nuts,bolts',))
+    assert split == (('person; individual',), ('nuts,bolts',))

@@ -3,7 +3,7 @@
 from .coco import ImageId, Prompt, check_annotations, is_lvis
 from .photos import closest_paths, find_photos, is_foreign, path_parts, with_local_names
 from .reader import read_annotations
-from .selection import only_images, only_subset, restrict_classes, select_classes
+from .selection import only_images, only_subset, restrict_classes, select_classes, share_classes
 from .voc import read_voc, voc_folder
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     'read_voc',
     'restrict_classes',
     'select_classes',
+    'share_classes',
     'voc_folder',
     'with_local_names',
 ]

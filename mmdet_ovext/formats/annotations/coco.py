@@ -48,6 +48,9 @@ def check_annotations(
     parents = set() if keep_parents or federated else _parents(categories, annotations)
     _unique([{} if c['id'] in parents else c for c in categories], 'name', f'{path}: categories')
     dataset['categories'] = [c for c in categories if c['id'] not in parents]
+    dataset.pop('parent_categories', None)
+    if parents:
+        dataset['parent_categories'] = [c for c in categories if c['id'] in parents]
 
     if federated:
         boxed = {(box['image_id'], box['category_id']) for box in annotations}

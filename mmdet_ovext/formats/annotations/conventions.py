@@ -1,7 +1,7 @@
 """Notice a COCO file whose boxes are not [x, y, width, height] in pixels.
 
-Real files have boxes that are tiny or that overhang the picture, so no single box counts: another
-convention is named only if it fits every box, and COCO's does not.
+Real files have boxes that are tiny or that overhang the picture, so no single box counts either
+way: another convention is named if it fits most boxes, and COCO's does not.
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ..records import FilePath, is_number
 
 MAX_SAMPLE = 1000
+STRAY_SHARE = 0.1
 
 
 def check_convention(dataset: dict, path: FilePath) -> None:
@@ -37,24 +38,35 @@ def _size(image: dict) -> list[float]:
     return [side if is_number(side) and side > 0 else np.inf for side in sides]
 
 
+def _nearly_all(flags: np.ndarray | np.bool_) -> bool:
+    """Allow for a share of stray boxes, and for one even in a small file."""
+    return bool(flags.mean() > 0.5 and (~flags).sum() <= max(1, STRAY_SHARE * flags.size))
+
+
 def _problem(boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray) -> str | None:
     """Judge (N, 4) boxes, given (N, 2) picture sizes, infinite where unknown, and (N,) areas."""
     starts, sides = boxes[:, :2], boxes[:, 2:]
-    ends, fractional = starts + sides, (boxes % 1).any()
-    if fractional and boxes.max() <= 1.05:
+    ends, fractional = starts + sides, (boxes % 1).any(axis=1)
+    tiny = (boxes <= 1.05).all(axis=1) & (sides > 0).all(axis=1)
+    if tiny.mean() > 0.5 and fractional[tiny].any():
         return 'look normalised, as fractions of the picture'
-    large = np.isfinite(sizes).all() and sizes.min() >= 200
-    if fractional and large and len(boxes) >= 10 and 80 < ends.max() <= 100.5:
+    cornered = (np.isfinite(sizes) & (sizes >= 200) & (ends <= 100.5)).all(axis=1)
+    enough = len(boxes) >= 10 and _nearly_all(cornered)
+    if enough and fractional[cornered].any() and ends[cornered].max() > 80:
         return 'look normalised, as percentages of the picture'
 
     overhanging = (ends - sizes > np.maximum(2, 0.1 * sides)).any(axis=1)
-    misfit = overhanging.sum() >= max(2, 0.1 * len(boxes))
-    if (sides >= starts).all() and (sides <= 1.02 * sizes + 2).all():
+    many = max(2, STRAY_SHARE * len(boxes))
+    if _nearly_all(ordered := (sides >= starts).all(axis=1)):
+        fits = ordered & (sides <= 1.02 * sizes + 2).all(axis=1)
         as_corners = np.isclose(areas, (sides - starts).prod(axis=1), rtol=0.01)
         as_sides = np.isclose(areas, sides.prod(axis=1), rtol=0.01)
-        if misfit or (as_corners.all() and not as_sides.all()):
+        by_area = _nearly_all(as_corners) and (as_corners & ~as_sides).any()
+        if by_area or (fits.mean() > 0.5 and (overhanging & fits).sum() >= many):
             return 'look like corners (xyxy), [left, top, right, bottom]'
-    if misfit and (starts - sides / 2 >= -1).all() and (starts + sides / 2 <= sizes + 1).all():
+    fits = ((starts - sides / 2 >= -1) & (starts + sides / 2 <= sizes + 1)).all(axis=1)
+    # Amodal boxes cross the left and top edges as often as the others, and centring mends none.
+    if (mended := (overhanging & fits).sum()) >= many and (~fits).sum() <= max(1, mended / 5):
         return 'look centred (cxcywh), [centre x, centre y, width, height]'
     outside = (starts + sides / 2 > sizes).any(axis=1)
     if outside.sum() >= max(3, 0.25 * len(boxes)):

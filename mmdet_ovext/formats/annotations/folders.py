@@ -12,7 +12,8 @@ from ..records import FilePath
 from .coco import ImageId, check_annotations
 
 SUBSETS = dict(train='train', val='val', valid='val', validation='val', test='test')
-_NUMBER = re.compile(r'[0-9]+(_[0-9]+)?')  # VOC's 000012 and 2008_000002
+_SUBSET_NAME = re.compile(rf'(?:obj_)?({"|".join(SUBSETS)})(?:ing)?(?:[_-]?(?:20\d\d|data|set))?')
+NUMBER = re.compile(r'[0-9]+(_[0-9]+)?')  # VOC's 000012 and 2008_000002
 
 
 @dataclass
@@ -63,10 +64,20 @@ def swap_folder(path: Path, old: Collection[str], new: str) -> Path:
     return path
 
 
+def subset_named(name: str) -> str | None:
+    """Return the subset that a name such as ``valid``, ``val2017`` or ``obj_train_data`` means."""
+    match = _SUBSET_NAME.fullmatch(name.lower())
+    return SUBSETS[match[1]] if match else None
+
+
 def subset_of(file: Path, root: Path) -> str | None:
     """Return the subset that a folder between ``root`` and a file is named after."""
-    names = (part.lower() for part in file.relative_to(root).parts[:-1])
-    return next((SUBSETS[name] for name in names if name in SUBSETS), None)
+    return next(filter(None, map(subset_named, file.relative_to(root).parts[:-1])), None)
+
+
+def note_unused(problem: object) -> None:
+    """Say what is wrong with a test subset that nothing needs."""
+    logging.getLogger(__name__).warning(f'{problem}; the test subset is left out')
 
 
 def note_left_out(path: FilePath, what: str, files: Collection[Path]) -> None:
@@ -107,7 +118,7 @@ def _division(subsets: Mapping[str | None, list[ImageId]]) -> dict:
 def _image_ids(files: list[str], path: FilePath) -> Sequence[ImageId]:
     """Name images after their files, so that an id outlives the addition of other photos."""
     stems = [os.path.splitext(file.rpartition('/')[2])[0] for file in files]
-    if all(_NUMBER.fullmatch(stem) and len(stem) < 16 for stem in stems):  # exact as a float
+    if all(NUMBER.fullmatch(stem) and len(stem) < 16 for stem in stems):  # exact as a float
         numbers = list(map(int, stems))
         if len(set(numbers)) == len(files):
             return numbers

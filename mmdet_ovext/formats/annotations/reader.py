@@ -8,6 +8,7 @@ from ..records import FilePath
 from . import coco_files, voc, yolo
 from .folders import list_folder
 from .selection import Subset, only_subset
+from .yolo_classes import find_settings_file
 
 
 def read_annotations(
@@ -35,6 +36,9 @@ def read_annotations(
         An LVIS image's ``file_name`` is the end of its ``coco_url``, as in ``val2017/x.jpg``.
         Where the format tells them, ``photo_folder`` is what the file names start from, and
         ``subsets`` has the image ids of ``'train'``, ``'val'`` and ``'test'``.
+        ``parent_categories`` has the categories that were dropped as parents, if any were.
+        ``implied_classes`` is set if the format has no class list, so that a class with no box
+        is missing.
 
     Raises:
         FileNotFoundError: A file is missing.
@@ -64,7 +68,7 @@ def _opens_as_json(path: FilePath) -> bool:
 
 
 def _read_folder(folder: Path, images: FilePath | None) -> dict:
-    if settings := yolo.find_settings_file(folder):
+    if settings := find_settings_file(folder):
         return yolo.read_settings_file(settings)
     if exports := coco_files.find_exports(folder):
         return coco_files.read_exports(exports, folder)

@@ -34,6 +34,26 @@ def restrict_classes(dataset: dict, names: Sequence[str], path: FilePath) -> dic
     return {**selected, 'images': images}
 
 
+def share_classes(first: dict, second: dict) -> tuple[dict, dict]:
+    """Give a data set that only implies its classes those of the other too, with the same ids."""
+    stated = [dataset for dataset in (first, second) if not dataset.get('implied_classes')]
+    categories = [dict(id=c['id'], name=c['name']) for d in stated[:1] for c in d['categories']]
+    names = {c['name'] for dataset in (first, second) for c in dataset['categories']}
+    added = sorted(names - {category['name'] for category in categories})
+    start = max((category['id'] for category in categories), default=0) + 1
+    categories += [dict(id=number, name=name) for number, name in enumerate(added, start)]
+    ids = {category['name']: category['id'] for category in categories}
+
+    def complete(dataset: dict) -> dict:
+        if not dataset.get('implied_classes'):
+            return dataset
+        new = {category['id']: ids[category['name']] for category in dataset['categories']}
+        boxes = [dict(box, category_id=new[box['category_id']]) for box in dataset['annotations']]
+        return dict(dataset, categories=categories, annotations=boxes)
+
+    return complete(first), complete(second)
+
+
 def only_images(dataset: dict, image_ids: Collection[ImageId]) -> dict:
     """Return the data set with only these images and their boxes."""
     images = [image for image in dataset['images'] if image['id'] in image_ids]

@@ -2,9 +2,11 @@
 
 import math
 import os
+import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,12 +15,14 @@ from mmdet.datasets import VOCDataset
 from ...media.headers import upright_size
 from ..records import FilePath
 from .folders import (
+    NUMBER,
     LabelledPhoto,
     absolute,
     assemble,
     is_photo,
     list_folder,
     note_left_out,
+    note_unused,
     subset_of,
     swap_folder,
 )
@@ -27,6 +31,12 @@ from .photos import path_parts
 VOC_CLASSES = VOCDataset.METAINFO['classes']
 _LABEL_FOLDERS = ('annotations', 'annotation', 'labels', 'xmls', 'xml')
 _PHOTO_FOLDERS = ('JPEGImages', 'images', 'Images', 'photos')
+_OFFICIAL = re.compile(r'VOC ?20(0[5-9]|1[0-2])')  # as in 'The VOC2007 Database'
+
+
+@dataclass
+class _XmlPhoto(LabelledPhoto):
+    is_official: bool = False
 
 
 def is_devkit(folder: Path) -> bool:
@@ -48,7 +58,11 @@ def voc_folder(path: FilePath) -> Path:
 
 
 def read_image_set(listing: Path) -> dict:
-    """Read the images that a file of ``ImageSets/Main`` lists."""
+    """Read the images that a file of ``ImageSets/Main`` lists.
+
+    Images that are numbered as VOC's count as official even with no ``<source>``: stored
+    benchmarks hold a hash of the 20 prompts that such a list has in release 0.3.0.
+    """
     if not listing.is_file():
         raise FileNotFoundError(f'{listing}: no such file')
     if (sets := absolute(listing).parents[1]).name != 'ImageSets':
@@ -56,18 +70,21 @@ def read_image_set(listing: Path) -> dict:
             f'{listing}: a VOC image set must lie in ImageSets/Main, with Annotations beside '
             'ImageSets'
         )
-    return read_voc(sets.parent, listing.stem)
+    folder = voc_folder(sets.parent)
+    listing = _listing(folder, listing.stem)
+    numbered = all(map(NUMBER.fullmatch, _read_names(listing)))
+    return _read_lists(folder, {None: listing}, official=numbered)
 
 
 def read_voc(path: FilePath, image_set: str) -> dict:
-    """Read the images of ``ImageSets/Main/<image_set>.txt`` in :func:`voc_folder`.
+    """Read the images of ``ImageSets/Main/<image_set>.txt`` in :func:`voc_folder`, as official VOC.
 
     Raises:
         FileNotFoundError: The list or an XML file is missing.
         ValueError: One of them is malformed.
     """
     folder = voc_folder(path)
-    return _read_lists(folder, {None: _listing(folder, image_set)})
+    return _read_lists(folder, {None: _listing(folder, image_set)}, official=True)
 
 
 def read_devkit(path: Path) -> dict:
@@ -78,19 +95,24 @@ def read_devkit(path: Path) -> dict:
     if trainval.is_file() and not (lists['train'].is_file() and lists['val'].is_file()):
         lists = dict(train=trainval, test=lists['test'])
     found: dict = {name: file for name, file in lists.items() if _has_content(file)}
+    if 'test' in found and (problem := _why_no_test(folder, found)):
+        note_unused(problem)
+        del found['test']
     if len(found) > 1:
-        return _read_lists(folder, found)
+        return _read_lists(folder, found, official=False)
     return read_folder(folder, _xml_files(folder), None)
 
 
 def read_folder(folder: Path, files: list[Path], images: FilePath | None) -> dict:
-    """Read XML files that lie anywhere in ``folder``. The classes are the names in them."""
+    """Read XML files that lie anywhere in ``folder``."""
     index = _PhotoIndex(images)
     photos = [_read_xml(file, index, subset_of(file, folder)) for file in files]
     labelled = {photo.path for photo in photos}
     beside = index.within({path.parent for path in labelled})
     note_left_out(folder, 'photos without an XML file', beside - labelled)
-    return assemble(photos, _categories(sorted(_names(photos))), folder)
+    if _has_voc_classes(photos, official=False):
+        return assemble(photos, _categories(VOC_CLASSES), folder)
+    return _with_own_classes(photos, _names(photos), folder)
 
 
 def _listing(folder: Path, image_set: str) -> Path:
@@ -105,8 +127,25 @@ def _xml_files(folder: Path) -> list[Path]:
     return [file for file in list_folder(folder / 'Annotations') if file.suffix.lower() == '.xml']
 
 
-def _read_lists(folder: Path, lists: Mapping[str | None, Path]) -> dict:
-    """Read image sets. Their classes are VOC's 20 or, given any other, those of the folder."""
+def _why_no_test(folder: Path, lists: Mapping[str, Path]) -> str | None:
+    """Excuse a test list that has no labels, or any faulty one that ``val`` makes needless."""
+    listing = lists['test']
+    try:
+        names = _read_names(listing)
+    except ValueError as error:
+        return str(error) if 'val' in lists else None
+    missing = [n for n in names if not os.path.isfile(folder / 'Annotations' / f'{n}.xml')]
+    if len(missing) == len(names) or (missing and 'val' in lists):
+        return f'{listing}: the image {missing[0]} has no XML file'
+    if 'val' in lists:
+        counts = Counter(name for file in lists.values() for name in _read_names(file))
+        if repeated := [name for name in names if counts[name] > 1]:
+            return f'{listing}: the image {repeated[0]} is listed twice, or in two sets'
+    return None
+
+
+def _read_lists(folder: Path, lists: Mapping[str | None, Path], *, official: bool) -> dict:
+    """Read image sets. Their classes are VOC's 20, or else those of the whole folder."""
     index, photos = _PhotoIndex(None), {}
     for subset, listing in lists.items():
         for name in _read_names(listing):
@@ -116,11 +155,21 @@ def _read_lists(folder: Path, lists: Mapping[str | None, Path]) -> dict:
             if file in photos:
                 raise ValueError(f'{listing}: the image {name} is listed twice, or in two sets')
             photos[file] = _read_xml(file, index, subset)
-    names = VOC_CLASSES
-    if not _names(photos.values()).issubset(VOC_CLASSES):
-        others = (_read_xml(file, index, None) for file in _xml_files(folder) if file not in photos)
-        names = sorted(_names(photos.values()) | _names(others))
-    return assemble(photos.values(), _categories(names), lists.get(None, folder))
+    path = lists.get(None, folder)
+    if _has_voc_classes(photos.values(), official=official):
+        return assemble(photos.values(), _categories(VOC_CLASSES), path)
+    others = (_read_xml(file, index, None) for file in _xml_files(folder) if file not in photos)
+    return _with_own_classes(photos.values(), _names(photos.values()) | _names(others), path)
+
+
+def _has_voc_classes(photos: Collection[_XmlPhoto], *, official: bool) -> bool:
+    """Tell official VOC from a user's cats and dogs, in which nobody looked for the other 18."""
+    official = official or all(photo.is_official for photo in photos)
+    return official and _names(photos).issubset(VOC_CLASSES)
+
+
+def _with_own_classes(photos: Iterable[LabelledPhoto], names: set[str], path: Path) -> dict:
+    return assemble(photos, _categories(sorted(names)), path) | dict(implied_classes=True)
 
 
 def _read_names(listing: Path) -> list[str]:
@@ -196,7 +245,7 @@ class _PhotoIndex:
         return self.listings[folder]
 
 
-def _read_xml(file: Path, index: _PhotoIndex, subset: str | None) -> LabelledPhoto:
+def _read_xml(file: Path, index: _PhotoIndex, subset: str | None) -> _XmlPhoto:
     """Read one photo's boxes. The parts of a person are left out."""
     try:
         root = ElementTree.parse(file).getroot()
@@ -205,7 +254,8 @@ def _read_xml(file: Path, index: _PhotoIndex, subset: str | None) -> LabelledPho
         stated = path_parts(root.findtext('filename', '').strip())
         photo = index.find(file, stated[-1] if stated else '')
         boxes = [_read_box(element) for element in root.findall('object')]
-        return LabelledPhoto(photo, *_size(root, photo), boxes, subset)
+        source = ' '.join(_text(root, key, 'source') or '' for key in ('database', 'annotation'))
+        return _XmlPhoto(photo, *_size(root, photo), boxes, subset, bool(_OFFICIAL.search(source)))
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise ValueError(f'{file}: {error}') from None
 

@@ -1,16 +1,16 @@
 """YOLO's labels: a text file per photo, with a ``data.yaml`` or a list of class names."""
 
+import logging
 import os
-import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ...media.headers import upright_size
-from ...prompts.files import YAML_SUFFIXES, read_text, read_yaml, yolo_names
+from ...prompts.files import read_text, read_yaml, yolo_names
 from ..records import FilePath
+from .darknet import is_photo_list, listed_subsets
 from .folders import (
     SUBSETS,
     LabelledPhoto,
@@ -19,13 +19,16 @@ from .folders import (
     is_photo,
     list_folder,
     note_left_out,
+    note_unused,
+    subset_named,
     subset_of,
     swap_folder,
 )
 from .photos import path_parts
+from .yolo_classes import NAME_FILES, Legend, check_legend, errors_of, find_legends, joined_names
 
-NAME_FILES = ('classes.txt', 'obj.names', 'classes.names', '_darknet.labels')
 MAX_OVERHANG = 0.25  # of the picture; a larger coordinate is in pixels or percent
+MAX_BARE_SHARE = 0.5  # of photos with no label file; more means that labelling is unfinished
 
 
 def is_label(file: Path) -> bool:
@@ -34,22 +37,11 @@ def is_label(file: Path) -> bool:
     return name.endswith('.txt') and name not in NAME_FILES and not name.startswith('readme')
 
 
-def find_settings_file(folder: Path) -> Path | None:
-    """Return the folder's ``data.yaml``, or its only other YAML file that has ``names``."""
-    if (folder / 'data.yaml').is_file():
-        return folder / 'data.yaml'
-    files = sorted(file for file in folder.glob('[!.]*') if file.suffix.lower() in YAML_SUFFIXES)
-    files = [file for file in files if re.search(rb'(?m)^\W*names\W*:', file.read_bytes())]
-    if len(files) > 1:
-        raise ValueError(f'{folder} describes several data sets: give {files[0]} or {files[1]}')
-    return files[0] if files else None
-
-
 def read_settings_file(path: Path) -> dict:
     """Read the data set that a ``data.yaml`` describes."""
-    with _errors_of(path):
+    with errors_of(path):
         settings = read_yaml(path)
-        names = yolo_names(settings)
+        legend = Legend(path, yolo_names(settings), 'kpt_shape' in settings)
         listed = _list_subsets(settings, absolute(path).parent)
     if not listed:
         return read_folder(path.parent, list_folder(path.parent), None)
@@ -65,7 +57,9 @@ def read_settings_file(path: Path) -> dict:
         if subset == 'val' and shared and labels.keys() != photos.keys():
             raise ValueError(f"{path}: {min(shared)} is in both 'train' and 'val'")
         photos |= {photo: (label, subset) for photo, label in labels.items() if photo not in shared}
-    return _read_photos(photos, names, 'kpt_shape' in settings, path)
+    folders = {label.parent for label, _ in photos.values()}
+    check_legend(legend, folders)
+    return _read_photos(photos, dict.fromkeys(folders, legend), path)
 
 
 def read_folder(folder: Path, files: list[Path], images: FilePath | None) -> dict:
@@ -73,6 +67,8 @@ def read_folder(folder: Path, files: list[Path], images: FilePath | None) -> dic
     root = absolute(folder)
     photos: dict[Path, tuple[Path, str | None]] = {}
     labels = {absolute(file) for file in files if is_label(file)}
+    lists = set(filter(is_photo_list, labels))
+    labels -= lists
     for place in sorted({label.parent for label in labels}):
         mirror = swap_folder(place, ['labels'], 'images')
         candidates = [mirror, place, *([place.parent] if place.name == 'labels' else [])]
@@ -91,37 +87,11 @@ def read_folder(folder: Path, files: list[Path], images: FilePath | None) -> dic
             f'{folder}: found no photo for a YOLO label such as {min(labels, default="x.txt")}; '
             'give their folder as images (--images)'
         )
-    names, has_keypoints = _find_names(root, min(label for label, _ in photos.values()))
-    return _read_photos(photos, names, has_keypoints, folder)
-
-
-@contextmanager
-def _errors_of(path: FilePath) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f'{path}: {error}') from None
-
-
-def _find_names(root: Path, label: Path) -> tuple[list[str], bool]:
-    """Look beside the labels and up to ``root``, then above it if it is a part of a data set."""
-    top = root
-    while top.name.lower() in (*SUBSETS, 'labels', 'obj_train_data'):
-        top = top.parent
-    for folder in (parent for parent in label.parents if parent.is_relative_to(top)):
-        if file := find_settings_file(folder):
-            with _errors_of(file):
-                return yolo_names(settings := read_yaml(file)), 'kpt_shape' in settings
-        for file in (folder / name for name in NAME_FILES):
-            if file.is_file():
-                with _errors_of(file):  # a line's place is its class number, so none is skipped
-                    names = [line.strip() for line in read_text(file).rstrip().split('\n')]
-                    if '' in names:
-                        raise ValueError(f'line {names.index("") + 1} is blank, and names no class')
-                    if any('\0' in name for name in names):
-                        raise ValueError('not UTF-8 text: save it as UTF-8')
-                return names, False
-    raise ValueError(f'{root}: YOLO labels need their class names, in a data.yaml or classes.txt')
+    undivided = len({subset for _, subset in photos.values() if subset}) < 2
+    if undivided and (listed := listed_subsets(lists, photos)):
+        photos = {photo: (label, listed.get(photo)) for photo, (label, _) in photos.items()}
+    legends = find_legends(root, {label.parent for label, _ in photos.values()})
+    return _read_photos(photos, legends, folder)
 
 
 def _list_subsets(settings: dict, folder: Path) -> dict[str, list[Path]]:
@@ -139,7 +109,14 @@ def _list_subsets(settings: dict, folder: Path) -> dict[str, list[Path]]:
             if entry in ('', 'null', '~'):
                 continue
             place = _locate(entry, roots)
-            if photos := _list_photos(place, roots) if place else []:
+            try:
+                photos = _list_photos(place, roots) if place else []
+            except ValueError as error:
+                if subset != 'test' or 'val' not in listed:
+                    raise
+                note_unused(error)
+                continue
+            if photos:
                 listed.setdefault(subset, []).extend(photos)
             elif subset != 'test':
                 raise ValueError(f'{key!r} is {entry!r}, and there are no photos there')
@@ -153,7 +130,7 @@ def _locate(entry: str, roots: list[Path]) -> Path | None:
     """
     parts, written = path_parts(entry), entry.replace('\\', '/')
     places = [root.joinpath(*parts) for root in roots] + [root / written for root in roots]
-    shortest = 1 if parts and parts[-1].lower() in SUBSETS else 2
+    shortest = 1 if parts and subset_named(parts[-1]) else 2
     endings = (parts[start:] for start in range(1, len(parts) - shortest + 1))
     places += [root.joinpath(*ending) for ending in endings for root in roots]
     return next((absolute(place) for place in places if os.path.exists(place)), None)
@@ -164,7 +141,7 @@ def _list_photos(place: Path, roots: list[Path]) -> list[Path]:
     if place.is_dir():
         return [file for file in list_folder(place) if is_photo(file)]
     photos = []
-    with _errors_of(place):
+    with errors_of(place):
         for line in filter(None, map(str.strip, read_text(place).splitlines())):
             if (photo := _locate(line, [place.parent, *roots])) is None:
                 raise ValueError(f'no such photo: {line[:200]!r}')
@@ -179,25 +156,50 @@ def _label_of(photo: Path) -> Path:
 
 
 def _read_photos(
-    photos: Mapping[Path, tuple[Path, str | None]],
-    names: list[str],
-    has_keypoints: bool,
-    path: Path,
+    photos: Mapping[Path, tuple[Path, str | None]], legends: Mapping[Path, Legend], path: Path
 ) -> dict:
-    """Read each photo's label file and subset. A photo without one is background."""
-    read = []
+    """Read each photo's label file, by the legend of that file's folder, and its subset."""
+    read, bare = [], set()
     for photo, (label, subset) in photos.items():
-        size = upright_size(photo)
-        with _errors_of(label):
-            lines = read_text(label).splitlines() if label.is_file() else []
+        size, (_, names, has_keypoints) = upright_size(photo), legends[label.parent]
+        if not label.is_file():
+            bare.add(photo)
+        with errors_of(label):
+            lines = [] if photo in bare else read_text(label).splitlines()
             read.append(
                 LabelledPhoto(photo, *size, _boxes(lines, names, size, has_keypoints), subset)
             )
-    labels = {label for label, _ in photos.values()}
-    others = {f for folder in {label.parent for label in labels} for f in folder.glob('[!.]*.txt')}
-    note_left_out(path, 'labels without a photo', list(filter(is_label, others - labels)))
-    categories = [dict(id=number, name=name) for number, name in enumerate(names)]
-    return assemble(read, categories, path)
+    others = {file for folder in legends for file in folder.glob('[!.]*.txt')}
+    others -= {label for label, _ in photos.values()}
+    orphans = [file for file in others if is_label(file) and not is_photo_list(file)]
+    note_left_out(path, 'labels without a photo', orphans)
+    categories = [dict(id=i, name=name) for i, name in enumerate(joined_names(legends.values()))]
+    return assemble(_labelled(read, bare, path), categories, path)
+
+
+def _labelled(photos: list[LabelledPhoto], bare: set[Path], path: Path) -> list[LabelledPhoto]:
+    """Decide whether the ``bare`` photos, which have no label file, are empty or unlabelled."""
+    if not bare:
+        return photos
+    if any(not photo.boxes and photo.path not in bare for photo in photos):
+        note_left_out(path, 'empty photos have empty label files here, so those with none', bare)
+        return [photo for photo in photos if photo.path not in bare]
+    subsets = {photo.subset for photo in photos if photo.subset}
+    divided = len(subsets) > 1
+    for subset in ('train', 'val' if 'val' in subsets else 'test') if divided else (None,):
+        part = [photo.path for photo in photos if not divided or photo.subset == subset]
+        if len(missing := bare.intersection(part)) > MAX_BARE_SHARE * len(part):
+            kind = f'{subset} photos' if subset else 'photos'
+            raise ValueError(
+                f'{path}: {len(missing):,} of its {len(part):,} {kind} have no '
+                f'label file, such as {min(missing).name}, and may be empty or unlabelled: give '
+                'each empty photo an empty .txt file, and move the unlabelled ones away'
+            )
+    logging.getLogger(__name__).warning(
+        f'{path}: photos without a label file count as empty: {len(bare):,} of {len(photos):,}, '
+        f'such as {min(bare).name}'
+    )
+    return photos
 
 
 def _boxes(
@@ -206,7 +208,7 @@ def _boxes(
     boxes = []
     for number, line in enumerate(lines, start=1):
         if cells := line.split():
-            with _errors_of(f'line {number}, {line.strip()[:60]!r}'):
+            with errors_of(f'line {number}, {line.strip()[:60]!r}'):
                 boxes.append(_box(cells[:5] if has_keypoints else cells, names, size))
     return boxes
 

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
+from mmdet_ovext.apis.split import split_annotations
 from mmdet_ovext.formats import find_photos, read_annotations
 
 NAMES = ['cat', 'cup', 'traffic cone']
@@ -77,6 +78,19 @@ def test_paths_in_data_yaml(text, write, photos, content, tmp_path):
     (tmp_path / 'val.txt').write_text('./images/valid/d.JPG\n/old/images/valid/e.jpg\n')
     (tmp_path / 'data.yaml').write_text(f'{text}names: {NAMES}')
     assert content(read_annotations(tmp_path / 'data.yaml', subset='val')) == content(photos[3:5])
+
+
+@pytest.mark.parametrize('train', ['labelimg', 'yolo-classes'])
+def test_a_voc_folder_needs_no_box_of_a_novel_class(train, write, photos, content, tmp_path):
+    write(train, tmp_path / 'one', photos[:3])
+    write('labelimg', tmp_path / 'two', photos[3:4])
+    files = split_annotations(
+        tmp_path / 'one', tmp_path / 'out', val_file=tmp_path / 'two', novel_classes=['cat']
+    )
+    assert content(files['val.json']) == content(photos[3:4])
+    assert files['val.json']['categories'] == files['train.json']['categories']
+    assert [c['split'] for c in files['val.json']['categories']] == ['novel', 'base', 'base']
+    assert files['val.json'].keys() == {'info', 'images', 'categories', 'annotations'}
 
 
 def test_one_folder_for_train_and_val_is_no_division(write, photos, tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from mmdet.datasets import VOCDataset
 
-from mmdet_ovext.formats import read_voc
+from mmdet_ovext.formats import read_annotations, read_voc
 
 XML = """<annotation>
   <size><width>50</width><height>40</height></size>
@@ -94,3 +94,43 @@ def test_real_files_agree_with_mmdets_reader(shared):
     rows = np.array([(b['category_id'], b['iscrowd'], *b['bbox']) for b in ours['annotations']])
     rows[:, 4:] += rows[:, 2:4] - 1  # mmdet's boxes end on their last pixel, and ours after it
     assert np.array_equal(rows, expected) and rows[:, 1].any()
+
+
+def names(dataset):
+    return [category['name'] for category in dataset['categories']]
+
+
+@pytest.fixture
+def pets(write, photos, tmp_path):
+    photos = [
+        (*photo[:3], [('cat' if photo[0] == 'train' else 'dog', [1, 1, 5, 5])]) for photo in photos
+    ]
+    return write('voc-devkit', tmp_path, photos)
+
+
+@pytest.mark.parametrize('part', ['', 'Annotations', 'ImageSets/Main/val.txt'])
+def test_only_official_files_have_the_20_classes(pets, part):
+    assert names(read_annotations(pets / part)) == ['cat', 'dog']
+    source = '<source><database>The VOC2007 Database</database></source><size>'
+    for file in pets.glob('Annotations/*'):
+        file.write_text(file.read_text().replace('<size>', source))
+    assert names(read_annotations(pets / part)) == list(VOCDataset.METAINFO['classes'])
+
+
+def test_an_image_set_of_numbered_images_has_the_20_classes(devkit):
+    root = devkit()
+    assert read_annotations(root / 'VOC2007/ImageSets/Main/val.txt') == read_voc(root, 'val')
+
+
+@pytest.mark.parametrize('listing', ['zz', 'f\nzz', 'd\ne', 'a', 'f -1'])
+def test_a_faulty_test_list_is_left_out_beside_val(pets, listing, caplog):
+    (pets / 'ImageSets/Main/test.txt').write_text(listing)
+    assert read_annotations(pets)['subsets'] == dict(train=['a', 'b.1', 'c c'], val=['d', 'e'])
+    assert 'test.txt' in caplog.text and 'the test subset is left out' in caplog.text
+
+
+def test_a_test_list_that_serves_for_validation_must_be_sound(pets):
+    (pets / 'ImageSets/Main/val.txt').unlink()
+    (pets / 'ImageSets/Main/test.txt').write_text('f\na')
+    with pytest.raises(ValueError, match='a is listed twice, or in two sets'):
+        read_annotations(pets)
