@@ -2,18 +2,19 @@
 
 import math
 import os
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, BinaryIO
 
 import av
 import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from . import containers
+from .demuxing import GAP_PERIODS, Demuxer
 from .depth import to_eight_bits
 from .images import check_size
 
@@ -24,11 +25,7 @@ DEMUXERS = (
     *('h263', 'h264', 'hevc', 'vvc', 'vc1', 'm4v', 'mpegvideo', 'mjpeg', 'mpjpeg', 'jpeg_pipe'),
 )
 DEFAULT_FPS = 25  # FFmpeg's own guess, for a stream that states no rate
-MAX_FAILED_READS = 1000  # in a row, before the file counts as ended
-GAP_PERIODS = 1.5  # a longer step between timestamps is a gap
 REORDER_PERIODS = 8  # how far from a gap its sign of damage may lie, given B-frames
-MAX_MATROSKA_OVERHEAD = 256  # bytes between two blocks, cluster header included
-TS_PACKET = 188  # bytes, of which the first is never zero
 _TURNS = {90: cv2.ROTATE_90_COUNTERCLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -40,12 +37,14 @@ class Damage:
         lost: The time of each frame that did not decode.
         concealed: The time of each frame whose errors the decoder concealed.
         holes: The start and end of each stretch that damage left without frames.
+        skipped: The time of each other place where data is missing, for an unknown length.
         cut: How far the file goes and how far it should, if it is cut short.
     """
 
     lost: list[float] = field(default_factory=list)
     concealed: list[float] = field(default_factory=list)
     holes: list[tuple[float, float]] = field(default_factory=list)
+    skipped: list[float] = field(default_factory=list)
     cut: tuple[float, float] | None = None
 
     def add_hole(self, start: float, end: float, reach: float) -> None:
@@ -66,7 +65,8 @@ def open_video(path: str | os.PathLike) -> Iterator['Decoder']:
         raise ValueError('not a video that can be read, or one that was never finished') from error
     with container:
         try:
-            yield Decoder(container, path)
+            with open(path, 'rb') as file:
+                yield Decoder(container, file)
         except (av.FFmpegError, OSError) as error:
             raise ValueError(error.strerror) from error
 
@@ -95,7 +95,7 @@ class Decoder:
         damage: Complete once :meth:`frames` is exhausted.
     """
 
-    def __init__(self, container: av.container.InputContainer, path: str | os.PathLike) -> None:
+    def __init__(self, container: av.container.InputContainer, file: BinaryIO) -> None:
         cover = av.stream.Disposition.attached_pic
         stream = next((s for s in container.streams.video if not s.disposition & cover), None)
         if stream is None or stream.codec_context is None:
@@ -109,12 +109,12 @@ class Decoder:
         raw = container.format.flags & av.format.Flags.no_timestamps.value
         rate = (raw and codec.framerate) or stream.average_rate or stream.guessed_rate
         self.fps, self.damage = float(rate or DEFAULT_FPS), Damage()
-        self._path, self._container, self._stream = path, container, stream
-        self._format = container.format.name.partition(',')[0]
+        self._file, self._container, self._stream = file, container, stream
+        self._demuxer = Demuxer(container, stream, file)
+        self._format, self._suspect_times = self._demuxer.format, self._demuxer.suspect_times
         self._tick, self._origin = float(stream.time_base or 0), stream.start_time or 0
         self._reformatter = VideoReformatter()
-        self._suspect_times: deque[float] = deque(maxlen=64)
-        self._packets, self._reached, self._ends_in_packet = 0, 0.0, False
+        self._ends_in_packet = False
 
     @property
     def duration(self) -> float:
@@ -126,6 +126,8 @@ class Decoder:
             return (stream.duration or 0) * self._tick
         # Most muxers state the time of the end, and some the length. The shorter reading is safe.
         stated, start = (self._container.duration or 0) / av.time_base, self._origin * self._tick
+        if self._format == 'asf':
+            stated = containers.asf_header(self._file).duration
         return stated - start if stated > start else stated
 
     def frames(self) -> Iterator[tuple[int, float, av.VideoFrame]]:
@@ -148,10 +150,17 @@ class Decoder:
             yield index, seconds, frame
         if seconds == -math.inf:
             raise ValueError('the video holds no frame that can be read')
+        for time in self._demuxer.skipped:
+            known = chain(damage.holes, ((t, t) for t in damage.skipped[-1:]))
+            if not any(start - reach <= time <= end + reach for start, end in known):
+                damage.skipped.append(time)
         if len(damage.concealed) == 1 and seconds - damage.concealed[0] < reach / 2:
             damage.concealed.clear()  # a stream that was stopped in the middle of a frame
-        if self._is_cut(max(self._reached, seconds + period), longest_step):
-            damage.cut = (seconds, self.duration)
+        if self._is_cut(max(self._demuxer.reached, seconds + period), longest_step):
+            if not containers.is_complete(self._file, self._format):
+                damage.cut = (seconds, self.duration)
+            elif not damage.skipped:  # every byte is there, so a hole took the rest
+                damage.skipped.append(seconds + period)
         elif self._ends_in_packet:
             self._lose_frame(seconds + period)
 
@@ -175,12 +184,14 @@ class Decoder:
 
     def _decode(self) -> Iterator[av.VideoFrame | None]:
         """Yield the frames in display order, and None for each that is lost."""
-        for packet, following in pairwise(chain(self._video_packets(), [None])):
+        for packet, following in pairwise(chain(self._demuxer.packets(self.fps), [None])):
             if following is None and packet is not None and packet.is_corrupt:
                 # A decoder that fails while it is drained drops the frames that its threads hold.
                 self._ends_in_packet = True
             else:
                 yield from self._send(packet)
+        if self._demuxer.gave_up:
+            self._lose_frame(self._demuxer.reached)
         yield from self._send(None)
 
     def _send(self, packet: av.Packet | None) -> Sequence[av.VideoFrame | None]:
@@ -189,63 +200,15 @@ class Decoder:
         except av.FFmpegError:
             return [None]
 
-    def _video_packets(self) -> Iterator[av.Packet]:
-        """Yield the stream's packets, and note signs of damage."""
-        ticks = [float(stream.time_base or 0) for stream in self._container.streams]
-        video, start, previous, end = self._stream.index, self._origin * self._tick, None, 0
-        matroska, transport = self._format == 'matroska', self._format == 'mpegts'
-        own_length = self._format in ('mov', 'avi')  # others state that of the longest stream
-        for packet in self._demux():
-            index, stamp = packet.stream_index, packet.pts or packet.dts or 0
-            if index != video and own_length:
-                continue
-            seconds = stamp * ticks[index] - start
-            if (until := seconds + (packet.duration or 0) * ticks[index]) > self._reached:
-                self._reached = until
-            if matroska and packet.pos is not None:
-                if end and packet.pos - end > MAX_MATROSKA_OVERHEAD:
-                    self._suspect_times.append(seconds)
-                end = max(end, packet.pos) + packet.size
-            if index == video:
-                if packet.is_corrupt or (transport and self._wiped(previous, packet)):
-                    self._suspect_times.append(seconds)
-                self._packets, previous = self._packets + 1, packet
-                yield packet
-
-    def _demux(self) -> Iterator[av.Packet]:
-        """Yield the packets of all streams, and read on after an error."""
-        failures = 0
-        while failures < MAX_FAILED_READS:
-            try:
-                for packet in self._container.demux():
-                    if packet.size:  # an empty one would drain the decoder
-                        failures = 0
-                        yield packet
-                return
-            except av.FFmpegError:
-                failures += 1
-                self._suspect_times.append(self._reached)
-            except IndexError:  # PyAV's, at the end of a file in which a new stream has appeared
-                return
-        self._lose_frame(self._reached)
-
-    def _wiped(self, before: av.Packet | None, after: av.Packet) -> bool:
-        """Tell whether zeros fill a gap in a transport stream. Its 4-bit counter misses 1 in 16."""
-        if before is None or before.pos is None or after.pos is None:
-            return False
-        if ((after.dts or 0) - (before.dts or 0)) * self._tick * self.fps <= GAP_PERIODS:
-            return False
-        with open(self._path, 'rb') as file:
-            file.seek(before.pos)
-            return bytes(2 * TS_PACKET) in file.read(min(max(after.pos - before.pos, 0), 2**24))
-
     def _is_cut(self, reached: float, longest_step: float) -> bool:
         stream = self._stream
-        if self._format in ('mpegts', 'mpeg') or stream.start_time is None:
+        if self._format in ('mpegts', 'mpeg') or (
+            stream.start_time is None and self._format != 'asf'
+        ):
             return False  # they state no length
         if self._format == 'matroska' and stream.duration:
             return False  # an unfinished header, and a length that FFmpeg guessed from a bit rate
-        if self._format == 'mov' and self._packets >= stream.frames > 0:
+        if self._format == 'mov' and self._demuxer.count >= stream.frames > 0:
             return False  # every sample of the index was read, whatever the edit list says
         # A sparse recording may hold its last frame as long as any other.
         slack = max(min(1, 0.1 * self.duration), 2 / self.fps, longest_step)

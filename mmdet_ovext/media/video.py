@@ -84,6 +84,9 @@ def _describe(damage: 'Damage') -> str:
     holes = [f'no frames from {clock(a)} to {clock(b)}' for a, b in damage.holes[:_HOLES_NAMED]]
     if len(damage.holes) > _HOLES_NAMED:
         holes.append(f'{len(damage.holes) - _HOLES_NAMED:,} more gaps')
+    if damage.skipped:
+        more = f' and in {len(damage.skipped) - 1:,} more places' if damage.skipped[1:] else ''
+        holes.append(f'data is missing at {clock(damage.skipped[0])}{more}')
     kinds = {'could not be read': damage.lost, 'are corrupt': damage.concealed}
     frames = [
         f'{len(times):,} frames {kind} (the first at {clock(times[0])})'

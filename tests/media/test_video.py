@@ -53,7 +53,7 @@ def times(path):
     [
         *((f'sound.{x}', range(20), dict(sound=4), 20) for x in ('mkv', 'ts', 'mp4', 'avi')),
         ('unfinished-header.mkv', range(20), dict(sound=4, live='1'), 20),
-        *((f'offset.{x}', range(600, 620), {}, 20) for x in ('mkv', 'ts', 'flv')),
+        *((f'offset.{x}', range(600, 620), {}, 20) for x in ('mkv', 'ts', 'flv', 'nut')),
         ('trimmed.mp4', range(-7, 13), {}, 13),  # by an edit list
     ],
 )
@@ -62,7 +62,7 @@ def test_a_whole_video_is_not_cut_short(tmp_path, name, stamps, options, count):
     assert times(path) == [i / 10 for i in range(count)]
 
 
-@pytest.mark.parametrize('suffix', ['mp4', 'mkv', 'ts', 'flv', 'avi'])
+@pytest.mark.parametrize('suffix', ['mp4', 'mkv', 'ts', 'flv', 'avi', 'asf', 'nut'])
 def test_sparse_and_time_lapse_recordings_are_not_damaged(tmp_path, suffix):
     assert times(record(tmp_path / f'a.{suffix}', SPARSE)) == [i / 10 for i in SPARSE]
     assert times(record(tmp_path / f'b.{suffix}', range(4), Fraction(1, 5))) == [0, 5, 10, 15]
@@ -86,15 +86,120 @@ def test_a_hole_is_reported_with_its_times(tmp_path, suffix):
     assert re.search('damaged: .*no frames from 0:00:02.0 to 0:00:06.0$', footage.error)
 
 
-@pytest.mark.parametrize('packets, filler', [(32, b'\0'), (33, b'')])
+@pytest.mark.parametrize('packets, filler', [(32, b'\0'), (32, b'\xaa'), (33, b'')])
 def test_a_transport_streams_hole_shows_in_its_counter_or_its_bytes(tmp_path, packets, filler):
-    """The counter runs modulo 16, so only the zeros betray the loss of 32 packets."""
+    """The counter runs modulo 16, so only the sync bytes betray the loss of 32 packets."""
     path = record(tmp_path / 'a.ts', range(40))
     content, start = bytearray(path.read_bytes()), offsets(path)[11] + 188
     video = [i for i in range(start, len(content), 188) if content[i + 1] & 31 == 1]
     content[start : video[packets]] = filler * (video[packets] - start)
     path.write_bytes(content)
     with pytest.raises(ValueError, match='damaged: .*no frames from 0:00:01.2'):
+        times(path)
+
+
+def overwrite(path, start, end, filler=0):
+    content = path.read_bytes()
+    path.write_bytes(content[:start] + bytes([filler]) * (end - start) + content[end:])
+
+
+def pictures(path):
+    """Return the pixels at each time, and the error."""
+    footage = Footage(path)
+    return {frame.seconds: frame.image.tobytes() for frame in footage}, footage.error
+
+
+@pytest.mark.parametrize('filler', [0, 0xAA])
+@pytest.mark.parametrize(
+    'name, codec, sound',
+    [
+        *(('a.wmv', 'wmv2', sound) for sound in (0, 4)),
+        *(('a.mpg', 'mpeg2video', sound) for sound in (0, 4)),
+        *(('a.avi', 'mpeg4', sound) for sound in (0, 4)),
+        ('a.vob', 'mpeg2video', 0),
+        ('a.flv', 'flv', 0),
+        ('a.nut', 'mpeg4', 0),
+    ],
+)
+def test_frames_after_a_hole_keep_their_times(tmp_path, name, codec, sound, filler):
+    path = record(tmp_path / name, range(100), 25, codec, sound)
+    whole, error = pictures(path)
+    assert len(whole) == 100 and not error
+    overwrite(path, path.stat().st_size * 4 // 10, path.stat().st_size * 6 // 10, filler)
+    left, error = pictures(path)
+    assert [left[i / 25] for i in range(90, 100)] == list(whole.values())[90:]
+    missing = [i / 25 for i in range(25, 75) if i / 25 not in left]
+    assert f'no frames from {clock(missing[0])} to {clock(missing[-1] + 0.04)}' in error
+    assert 'cut short' not in error and 'data is missing' not in error
+
+
+@pytest.mark.parametrize('muxer', ['mpeg', 'vob', 'vcd', 'svcd', 'dvd', 'asf'])
+def test_padding_in_a_pause_is_not_a_hole(tmp_path, muxer):
+    path = record(tmp_path / 'a.mpg', SPARSE, 25, 'mpeg2video', sound=28, muxer=muxer)
+    assert len(times(path)) == len(SPARSE)
+
+
+def test_a_hole_that_takes_the_last_frames_shows_in_the_sound(tmp_path):
+    path = record(tmp_path / 'a.mpg', range(50), 25, 'mpeg2video', sound=9)
+    starts = offsets(path)
+    first = next(i for i in range(40, 50) if starts[i])
+    overwrite(path, starts[first], max(filter(None, starts)) + 20_000)
+    with pytest.raises(ValueError, match=r'damaged: .*data is missing at 0:00:01.[5-7]$'):
+        times(path)
+
+
+@pytest.mark.parametrize(
+    'name, codec, first', [('a.avi', 'mpeg4', 77), ('a.wmv', 'wmv2', 76), ('a.mkv', 'mpeg4', 60)]
+)
+def test_a_file_of_full_size_is_damaged_and_not_cut(tmp_path, name, codec, first):
+    path = record(tmp_path / name, range(80), codec=codec)
+    starts = offsets(path)
+    overwrite(path, starts[first] - 8 * (name != 'a.wmv'), starts[-1] + 100)
+    left, error = pictures(path)
+    assert first - 5 <= len(left) <= first + 1  # an ASF packet holds several frames
+    assert error.endswith(f'data is missing at {clock(len(left) / 10)}') and 'cut' not in error
+
+
+def test_an_avi_without_an_index_has_a_hole_of_unknown_length(tmp_path):
+    path = record(tmp_path / 'a.avi', range(80), codec='mpeg4')
+    overwrite(path, offsets(path)[20] - 8, offsets(path)[60] - 8)
+    path.write_bytes(path.read_bytes().replace(b'idx1', b'JUNK'))
+    with pytest.raises(ValueError, match='a.avi: damaged: data is missing at 0:00:02.0$'):
+        times(path)
+
+
+def test_a_large_avis_index_gives_the_times(tmp_path):
+    """OpenDML's index of indexes, in the place that FFmpeg reserves for it."""
+    path = record(tmp_path / 'a.avi', range(80), codec='mpeg4')
+    starts, content = offsets(path), bytearray(path.read_bytes().replace(b'idx1', b'JUNK'))
+    with av.open(str(path)) as container:
+        entries = [struct.pack('<II', p.pos, p.size) for p in container.demux() if p.size]
+    part = struct.pack('<4sIHBBI4sQI', b'ix00', 24 + 640, 2, 0, 1, 80, b'00dc', 0, 0)
+    at = content.index(b'JUNK')
+    content[at : at + 4] = b'indx'
+    table = (4, 0, 0, 1, b'00dc', len(content), 32 + 640, 80)
+    struct.pack_into('<HBBI4s12xQII', content, at + 8, *table)
+    path.write_bytes(content + part + b''.join(entries))
+    overwrite(path, starts[20] - 8, starts[60] - 8)
+    left, error = pictures(path)
+    assert list(left) == [i / 10 for i in (*range(20), *range(60, 80))]
+    assert error.endswith('a.avi: damaged: no frames from 0:00:02.0 to 0:00:06.0')
+
+
+def test_a_lost_fragment_is_reported(tmp_path):
+    path = record(tmp_path / 'a.mp4', range(40), movflags='empty_moov', frag_duration='1000000')
+    assert len(times(path)) == 40
+    at = [match.start() for match in re.finditer(b'moof', path.read_bytes())][2]
+    overwrite(path, at - 4, at + 500)
+    with pytest.raises(ValueError, match='damaged: data is missing at 0:00:02.0$'):
+        times(path)
+
+
+@pytest.mark.parametrize('codec', ['wmv2', 'libx264'])
+def test_a_cut_wmv_is_reported(tmp_path, codec):
+    path = record(tmp_path / 'a.wmv', range(60), codec=codec)
+    path.write_bytes(path.read_bytes()[: offsets(path)[36]])
+    with pytest.raises(ValueError, match='cut short: read up to 0:00:03.[3-5] of 0:00:06.0'):
         times(path)
 
 
