@@ -19,6 +19,7 @@ from mmengine.runner import Runner
 from PIL import Image
 
 from mmdet_ovext.apis import OVInferencer, calibrate, detect_photos, read_image
+from mmdet_ovext.apis.inference.request import Request
 from mmdet_ovext.apis.model_index import resolve_model
 from mmdet_ovext.checkpoints import load_weights
 from mmdet_ovext.paths import config_path, resource_path
@@ -129,7 +130,8 @@ def test_mmdets_inferencer_gives_the_same_boxes(model, grounding_config, data):
         [photo] * 2, texts=prompts, batch_size=2, return_datasamples=True, return_vis=True
     )
     for sample, classes in zip(found['predictions'], prompts, strict=True):
-        assert_same(sample.pred_instances, ours(photo, classes, score_thr=0)[0].pred_instances)
+        unmerged = ours.run(read_image(photo), Request(tuple(classes)))
+        assert_same(sample.pred_instances, unmerged.pred_instances)
     assert [picture.shape for picture in found['visualization']] == [(300, 451, 3)] * 2
 
 
