@@ -25,8 +25,8 @@ def split_classes(
         base_classes: By default all that are not novel. Classes in neither list are not used.
         novel_classes: Names that are held out.
         novel_where: Also hold out the categories with these fields, such as LVIS's
-            ``dict(frequency='r')``. If there are none, that is a warning: a training file may
-            have had them removed.
+            ``dict(frequency='r')``. If there are none, that is a warning, except for
+            ``dict(split='novel')`` on a file that ``ovext split`` marked as all base.
 
     Raises:
         ValueError: A name or a field is not in the file, which would let a novel class through,
@@ -57,7 +57,8 @@ def _marked_names(categories: list[dict], where: Mapping[str, Any], path: FilePa
                 f'novel_where={dict(where)} cannot tell whether it is novel'
             )
     names = [c['name'] for c in categories if all(c[key] == where[key] for key in where)]
-    if not names:
+    all_base = where == dict(split='novel') and all(c['split'] == 'base' for c in categories)
+    if not names and not all_base:
         seen = {key: sorted({str(c[key]) for c in categories})[:5] for key in where}
         warnings.warn(
             f'{path}: novel_where={dict(where)} holds out no category; their values include {seen}',
