@@ -14,12 +14,16 @@ FORMAT_VERSION = 1
 RECORD = 'run.json'
 LOCK = '.lock'
 LOCK_SECONDS = 6  # a killed run's data workers hold its lock for up to 5
-RESULTS = ('pseudo.json', 'round*/*.json', 'round*/**/*.pth')
+LABELS, JOURNAL = 'pseudo.json', 'proposals.journal'
+DEFAULT_PROPOSER = 'oln'  # also that of a record that names none
+RESULTS = (LABELS, JOURNAL, 'round*/*.json', 'round*/**/*.pth')
 
 
 @contextmanager
-def claim_folder(out: Path, inputs: dict[str, str]) -> Iterator[bool]:
-    """Start a run in ``out``, or check that the one there has the same hashes of its ``inputs``.
+def claim_folder(
+    out: Path, inputs: dict[str, str], proposer: str = DEFAULT_PROPOSER
+) -> Iterator[bool]:
+    """Start a run in ``out``, or check that the one there has the same proposer and ``inputs``.
 
     A run that has no result yet may be replaced, so a mistake can be corrected in place.
 
@@ -42,12 +46,17 @@ def claim_folder(out: Path, inputs: dict[str, str]) -> Iterator[bool]:
     with lock:
         earlier = _read_record(out)
         resumes = _has_results(out)
-        if resumes and (changed := [key for key in record if earlier[key] != record[key]]):
+        if resumes and (other := earlier.get('proposer', DEFAULT_PROPOSER)) != proposer:
+            raise ValueError(
+                f'{out} holds a run of the proposer {other}, not {proposer}: choose another '
+                'output, or delete this one'
+            )
+        if resumes and (changed := [key for key in record if earlier.get(key) != record[key]]):
             raise ValueError(
                 f'{out} holds a run that differs in its {" and ".join(changed)}: choose another '
                 'output, or delete this one'
             )
-        write_json(out / RECORD, record)
+        write_json(out / RECORD, dict(record, proposer=proposer))
         yield resumes
 
 

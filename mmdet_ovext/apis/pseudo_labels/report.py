@@ -9,7 +9,8 @@ import torch
 from ...evaluation.recall import HIT_IOU, auc, best_ious, share
 from ...formats.pseudo_labels import UnknownBox
 from ...models.open_world import BACKGROUND_IOU
-from .photos import Photos, annotated_boxes, box_tensor, by_image
+from .oln_photos import OLNPhotos
+from .photos import annotated_boxes, box_tensor, by_image
 from .stages import build_model, read_estimator
 
 TIGHT_IOU = 0.75
@@ -57,7 +58,7 @@ def score_labels(
 
 
 def score_estimator(
-    photos: Photos, estimator_file: Path, dataset: dict, novel_classes: Collection[str]
+    photos: OLNPhotos, estimator_file: Path, dataset: dict, novel_classes: Collection[str]
 ) -> dict[str, float | None]:
     """Return the AUC of base and of novel objects against random boxes far from all annotations."""
     annotated = annotated_boxes(dataset['annotations'])

@@ -8,18 +8,39 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from mmdet.registry import MODELS
 from mmengine.config import Config
 
 from ...formats import FilePath, split_classes
 from ...formats.records import field, is_number
 from ...models.open_world import ProposalFilter
+from ...models.owl import OwlDetector
 from ...storage import hash_json
-from ..model_index import read_config
-from .folder import recorded_inputs
+from ..model_index import read_config, read_index, resolve_model
+from .folder import DEFAULT_PROPOSER, recorded_inputs
 
 KEYS = ('filter', 'boxes_per_image', 'seeds_per_image', 'estimator', 'later_rounds')
 FILTER_KEYS = tuple(option.name for option in dataclasses.fields(ProposalFilter))
 ESTIMATOR_KEYS = ('rank', 'centre', 'num_images')
+OPTIONAL_KEYS = ('min_part_iou',)
+MIN_TILE_SIDE = 0.1  # about 200 tiles
+OWL_SETTINGS: dict[str, Any] = dict(
+    score_thr=0.05,
+    full_weight_score=0.5,
+    tile_side=1,  # of the long side, so no tiles
+    max_tile_area=0.01,
+    filter=dict(
+        min_area=0,
+        max_area=0.98,
+        max_aspect=8,
+        max_known_iou=0.3,
+        max_inside_known=0.5,
+        min_part_iou=0.1,
+        known_iou_power=0,
+        nms_iou=0.5,
+        max_per_image=100,
+    ),
+)
 LIMITS_IN_0_3 = dict(max_known_iou={0.3: 0.5}, max_inside_known={0.5: 0.8})  # by today's value
 TYPES_IN_0_3 = dict(
     LoadPicture='LoadImageFromFile', ReplaySchedulerHook='ParamSchedulerHook', WarmupLR='LinearLR'
@@ -76,6 +97,33 @@ def read_settings(path: FilePath) -> Config:
     return config
 
 
+def read_owl_settings(model: FilePath) -> dict[str, Any]:
+    """Return ``OWL_SETTINGS``, with the changes in the ``pseudo_labels`` of a model's config.
+
+    Raises:
+        ValueError: It is no OWL model, or a setting is unknown or has a bad value.
+    """
+    choices = f'give {DEFAULT_PROPOSER}, owlvit-b32, or the config of an OWL model'
+    if model not in read_index() and Path(model).suffix != '.py':
+        raise ValueError(f'unknown proposer {str(model)!r}: {choices}')
+    config = resolve_model(model).config
+    detector = MODELS.get(config.model.get('type', ''))
+    if not (isinstance(detector, type) and issubclass(detector, OwlDetector)):
+        raise ValueError(f'{model} cannot be a proposer: {choices}')
+    changes = config.get('pseudo_labels') or {}
+    try:
+        settings = {**OWL_SETTINGS, **changes}
+        settings['filter'] = {**OWL_SETTINGS['filter'], **settings['filter']}
+        _check_keys(settings, OWL_SETTINGS)
+        _check_filter(settings['filter'])
+        for key in settings.keys() - {'filter'}:
+            field(settings, key, lambda v: is_number(v) and 0 < v <= 1, 'above 0 and at most 1')
+        field(settings, 'tile_side', lambda v: v >= MIN_TILE_SIDE, f'at least {MIN_TILE_SIDE}')
+    except (TypeError, ValueError) as error:
+        raise ValueError(f'{model}: pseudo_labels: {error}') from None
+    return settings
+
+
 def hash_settings(config: Config) -> str:
     """Hash all of a config that the labels depend on, less its data and its initial weights."""
     settings = config.to_dict()
@@ -124,19 +172,28 @@ def _restore_types(node: Any) -> None:
 
 def _check(settings: Any) -> None:
     _check_keys(settings, KEYS)
-    _check_keys(settings.filter, FILTER_KEYS)
+    _check_filter(settings.filter)
     _check_keys(settings.estimator, ESTIMATOR_KEYS)
-    values = {**settings, **settings.filter, **settings.estimator}
-    for key in (*FILTER_KEYS, 'boxes_per_image'):
-        field(values, key, lambda v: is_number(v) and v >= 0, 'a number from 0 up')
-    for key in ('max_per_image', 'seeds_per_image', 'rank', 'num_images'):
-        field(values, key, lambda v: isinstance(v, int) and v > 0, 'a whole number from 1 up')
-    for key in ('min_area', 'max_area'):
-        field(values, key, lambda v: v <= 1, 'a share of the image, not pixels')
+    values = {**settings, **settings.estimator}
+    _check_numbers(values, ['boxes_per_image'], whole=['seeds_per_image', 'rank', 'num_images'])
     field(values, 'centre', lambda v: is_number(v) and 0 < v <= 1, 'above 0 and at most 1')
     field(values, 'later_rounds', lambda v: isinstance(v, dict), 'a dict, which may be empty')
 
 
+def _check_filter(values: Any) -> None:
+    _check_keys(values, FILTER_KEYS)
+    _check_numbers(values, values, whole=['max_per_image'])
+    for key in ('min_area', 'max_area'):
+        field(values, key, lambda v: v <= 1, 'a share of the image, not pixels')
+
+
+def _check_numbers(values: dict, keys: Collection[str], whole: Collection[str]) -> None:
+    for key in keys:
+        field(values, key, lambda v: is_number(v) and v >= 0, 'a number from 0 up')
+    for key in whole:
+        field(values, key, lambda v: isinstance(v, int) and v > 0, 'a whole number from 1 up')
+
+
 def _check_keys(given: Any, keys: Collection[str]) -> None:
-    if odd := set(keys).symmetric_difference(given or ()):
+    if odd := set(keys).symmetric_difference(given or ()) - (set(keys) & set(OPTIONAL_KEYS)):
         raise ValueError(f'{sorted(odd)} unknown or missing: the keys are {list(keys)}')

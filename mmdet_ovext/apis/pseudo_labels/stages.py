@@ -1,4 +1,4 @@
-"""The steps of one round. Each writes one file, whole or not at all."""
+"""The steps of one round of OLN. Each writes one file, whole or not at all."""
 
 import copy
 import itertools
@@ -22,12 +22,13 @@ from ...formats.pseudo_labels import Proposal, UnknownBox, write_proposals, writ
 from ...models.open_world import ForegroundEstimator, ProposalFilter
 from ...storage import atomic_write
 from ..inference.devices import usable_device
-from .photos import Photos, box_tensor, by_image
+from .oln_photos import OLNPhotos
+from .photos import box_tensor, by_image
 
 IMAGES_AT_ONCE = 1000  # whose pooled features are held in memory while weighing
 
 
-def build_model(photos: Photos, weights: Path | None = None) -> Any:
+def build_model(photos: OLNPhotos, weights: Path | None = None) -> Any:
     """Return OLN, ready to run: with ``weights``, or else as it is before any training."""
     set_random_seed(0)
     MMLogger.get_instance(uuid.uuid4().hex, log_level='WARNING')  # or every weight is listed
@@ -39,7 +40,7 @@ def build_model(photos: Photos, weights: Path | None = None) -> Any:
     return model.to(usable_device(None, 'fp32')).eval()
 
 
-def train(photos: Photos, labels: Path | None, start: Path | None, out: Path) -> None:
+def train(photos: OLNPhotos, labels: Path | None, start: Path | None, out: Path) -> None:
     """Train OLN on the base boxes and ``labels``, going on from the last epoch saved, if any.
 
     With ``start``, the weights of the round before, the config's ``later_rounds`` apply.
@@ -63,7 +64,7 @@ def train(photos: Photos, labels: Path | None, start: Path | None, out: Path) ->
 
 
 @torch.no_grad()
-def propose(photos: Photos, weights: Path, out: Path) -> None:
+def propose(photos: OLNPhotos, weights: Path, out: Path) -> None:
     """Write OLN's boxes that pass the filters, and rank among the best of the data set."""
     model, settings = build_model(photos, weights), photos.config.pseudo_labels
 
@@ -76,7 +77,7 @@ def propose(photos: Photos, weights: Path, out: Path) -> None:
     write_proposals(out, kept[: round(settings.boxes_per_image * len(photos.sizes))])
 
 
-def filter_seeds(photos: Photos, seeds: list[Proposal], out: Path) -> None:
+def filter_seeds(photos: OLNPhotos, seeds: list[Proposal], out: Path) -> None:
     """Write the seed boxes that pass the filters."""
     settings = photos.config.pseudo_labels
     groups = (
@@ -88,7 +89,7 @@ def filter_seeds(photos: Photos, seeds: list[Proposal], out: Path) -> None:
 
 
 def _filtered(
-    photos: Photos, groups: Iterable[tuple[ImageId, Tensor, Tensor]], options: dict
+    photos: OLNPhotos, groups: Iterable[tuple[ImageId, Tensor, Tensor]], options: dict
 ) -> Iterator[Proposal]:
     keep = ProposalFilter(**options)
     for image_id, *found in groups:
@@ -98,7 +99,7 @@ def _filtered(
             yield Proposal(image_id, box, score)
 
 
-def fit_estimator(photos: Photos, proposals: list[Proposal], out: Path) -> None:
+def fit_estimator(photos: OLNPhotos, proposals: list[Proposal], out: Path) -> None:
     """Fit the foreground estimator, on features that no training on base classes has touched."""
     unknown, generator = by_image(proposals), torch.Generator().manual_seed(0)
     boxes = {
@@ -118,7 +119,7 @@ def read_estimator(path: Path) -> ForegroundEstimator:
     return ForegroundEstimator(**read_state_dict(path))
 
 
-def weigh(photos: Photos, proposals: list[Proposal], estimator_file: Path, out: Path) -> None:
+def weigh(photos: OLNPhotos, proposals: list[Proposal], estimator_file: Path, out: Path) -> None:
     """Write the proposals with their foreground weights, as pseudo labels."""
     model, estimator = build_model(photos), read_estimator(estimator_file)
     groups, labels = list(by_image(proposals).items()), []

@@ -8,9 +8,9 @@ from torch import Tensor
 from torchvision.ops import box_area, nms
 
 
-def best_overlap(boxes: Tensor, others: Tensor, mode: str = 'iou') -> Tensor:
-    """Return each box's largest IoU with ``others``, or with ``'iof'`` its share inside one."""
-    overlaps = bbox_overlaps(boxes, others, mode=mode)  # (N, M)
+def best_overlap(boxes: Tensor, others: Tensor) -> Tensor:
+    """Return each box's largest IoU with ``others``."""
+    overlaps = bbox_overlaps(boxes, others)  # (N, M)
     return torch.cat([overlaps, boxes.new_zeros(len(boxes), 1)], dim=1).amax(dim=1)
 
 
@@ -27,6 +27,8 @@ class ProposalFilter:
         known_iou_power: Scores are multiplied by (1 - IoU with a known box) to this power.
         nms_iou: Among the boxes that are left.
         max_per_image: The best that many are kept.
+        min_part_iou: ``max_inside_known`` spares a box whose IoU with the known box is below this.
+            So small a box is an object of its own, such as a cup on a labelled table.
     """
 
     min_area: float
@@ -37,6 +39,7 @@ class ProposalFilter:
     known_iou_power: float
     nms_iou: float
     max_per_image: int
+    min_part_iou: float = 0.0
 
     def __call__(
         self, boxes: Tensor, scores: Tensor, known: Tensor, size: tuple[int, int]
@@ -46,13 +49,15 @@ class ProposalFilter:
         area = box_area(boxes) / (size[0] * size[1])
         short, long = (boxes[:, 2:] - boxes[:, :2]).sort(dim=1).values.unbind(dim=1)
         known_iou = best_overlap(boxes, known)
+        inside = bbox_overlaps(boxes, known, mode='iof') > self.max_inside_known  # (N, M)
+        is_part = (inside & (bbox_overlaps(boxes, known) >= self.min_part_iou)).any(dim=1)
         good = (
             (short >= 1)
             & (long <= self.max_aspect * short)
             & (area >= self.min_area)
             & (area <= self.max_area)
             & (known_iou <= self.max_known_iou)
-            & (best_overlap(boxes, known, 'iof') <= self.max_inside_known)
+            & ~is_part
         )
         boxes, scores = boxes[good], (scores * (1 - known_iou) ** self.known_iou_power)[good]
         kept = nms(boxes, scores, self.nms_iou)[: self.max_per_image]

@@ -2,7 +2,7 @@ import pytest
 
 from mmdet_ovext import config_path
 from mmdet_ovext.apis.pseudo_labels import folder
-from mmdet_ovext.apis.pseudo_labels.pipeline import DEFAULT_CONFIG
+from mmdet_ovext.apis.pseudo_labels.oln import DEFAULT_CONFIG
 from mmdet_ovext.apis.pseudo_labels.settings import read_settings
 
 

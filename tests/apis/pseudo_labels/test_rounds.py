@@ -11,7 +11,8 @@ from mmengine.runner import EpochBasedTrainLoop, Runner
 from PIL import Image
 
 from mmdet_ovext.apis.pseudo_labels import pseudo_label, stages
-from mmdet_ovext.apis.pseudo_labels.photos import Photos, known_objects
+from mmdet_ovext.apis.pseudo_labels.oln_photos import OLNPhotos
+from mmdet_ovext.apis.pseudo_labels.photos import known_objects
 from mmdet_ovext.formats import read_json
 from mmdet_ovext.paths import resource_path
 from mmdet_ovext.storage import write_json
@@ -323,7 +324,7 @@ def test_boxes_are_pooled_where_they_lie_in_the_resized_photo(finished):
     """With the pixels as the backbone's map, a box's features are its colour."""
     config, dataset = Config.fromfile(finished / 'oln.py'), read_json(finished / 'out/known.json')
     known = known_objects(dataset, ['object'], 'known.json')
-    photos = Photos(known, finished / 'out/known.json', finished / 'images', config)
+    photos = OLNPhotos(known, finished / 'out/known.json', finished / 'images', config)
     model = stages.build_model(photos)
     model.backbone.forward = lambda pixels: [torch.nn.functional.avg_pool2d(pixels, 2)]
     places = {'p7': [70.0, 21, 100, 46], 'p2': [5.0, 50, 35, 75]}  # not in the order of the file

@@ -69,3 +69,10 @@ def test_by_default_a_box_that_is_mostly_a_labelled_object_is_not_unknown():
     assert keep([around, astride, beside], known=[animal], **settings)[0] == [beside]
     rider, motorbike = [80, 0, 120, 60], [40, 30, 160, 100]
     assert keep([motorbike], known=[rider], **settings)[0] == [motorbike]
+
+
+def test_a_small_object_on_a_known_one_can_be_spared():
+    table, cup, half = [0, 0, 100, 100], [10, 10, 40, 40], [50, 50, 90, 90]  # IoUs 0.09 and 0.16
+    assert keep([cup, half], known=[table])[0] == []
+    assert keep([cup, half], known=[table], min_part_iou=0.1)[0] == [cup]
+    assert keep([cup], known=[table, [5, 5, 55, 55]], min_part_iou=0.1)[0] == []  # part of another

@@ -17,7 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     names: dict[str, Any] = dict(nargs='+', action='extend', metavar='NAME')
     add('--novel-classes', **names, help='held out: only the report sees their boxes')
     add('--base-classes', **names, help='the classes to learn from (default: all the others)')
-    add('--rounds', type=int, default=2, metavar='N', help='of training (default: %(default)s)')
+    add(
+        '--proposer',
+        default='oln',
+        metavar='M',
+        help='owlvit-b32, or an OWL config, which needs no training and suits small data sets; '
+        'or oln, which learns from the base boxes alone, as benchmarks require (default: oln)',
+    )
+    add = parser.add_argument_group('options of OLN').add_argument
+    add('--rounds', type=int, metavar='N', help='of training (default: 2)')
     add('--config', metavar='C', help='an OLN config (default: the mini one, on frozen CLIP)')
     add('--soco', metavar='FILE', help="SoCo's weights, for a config with a ResNet-50 and an FPN")
     add('--seeds', metavar='FILE', help="first unknown boxes, such as FreeSOLO's: COCO results")
@@ -33,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
         args.out,
         novel_classes=args.novel_classes or (),
         base_classes=args.base_classes,
+        proposer=args.proposer,
         rounds=args.rounds,
         config=args.config,
         soco_weights=args.soco,
@@ -55,7 +64,7 @@ def describe_report(report: dict) -> str:
     if aucs := report.get('auc_against_random_boxes'):
         base, novel = _text(aucs['base']), _text(aucs['novel'])
         lines.append(f'AUC against random background boxes: base objects {base}, novel {novel}')
-    else:
+    if 'recall' not in columns:
         lines.append('No recall is given, since the annotations have no box of a novel class.')
     return '\n'.join(lines)
 
