@@ -13,3 +13,14 @@ train_dataloader = dict(
     )
 )
 val_dataloader = test_dataloader = dict(dataset=data)
+
+# Fine-tuning from the shipped weights keeps what they know. It has no effect on a run from scratch.
+moments = 'weights/ov-dquo-mini.moments.safetensors'
+default_hooks = dict(
+    retention=dict(
+        type='RetentionHook',
+        moments=str(__import__('mmdet_ovext').paths.resource_path(moments)),
+        strength=200,
+        free=dict(region_prompt=0.7),
+    )
+)
