@@ -30,7 +30,9 @@ resize = dict(type='Resize', scale=(64, 64))
 test_dataloader = dict(dataset=dict(pipeline=[_base_.load_image, resize, _base_.pack]))
 pseudo_labels = {settings}
 """
-SETTINGS = dict(score_thr=0.56, full_weight_score=0.9, filter=dict(max_per_image=50, nms_iou=1))
+SETTINGS = dict(
+    score_thr=0.56, full_weight_score=0.9, tile_side=1, filter=dict(max_per_image=50, nms_iou=1)
+)
 CRATE = [0, 0, 60, 50]
 
 
@@ -138,9 +140,7 @@ def test_labels_are_the_tokens_that_transformers_scores_above_the_threshold(fini
 def test_tiles_add_small_boxes_in_the_pixels_of_the_photo(root, repository, monkeypatch):
     boxes = torch.tensor([[0.4, 0.4, 0.5, 0.5], [0.1, 0.6, 0.9, 0.9]])
     monkeypatch.setattr(owl, 'propose_objects', lambda *_: (boxes, torch.tensor([0.25, 0.75])))
-    (root / 'owl.py').write_text(
-        CONFIG.format(folder=str(repository), settings=dict(tile_side=0.55))
-    )
+    (root / 'owl.py').write_text(CONFIG.format(folder=str(repository), settings={}))
     label(root, 'tiled')
     found = [x for x in read_json(root / 'tiled/pseudo.json') if x['image_id'] == 1]
     assert [x['weight'] for x in found] == [1] + [0.5] * 5
