@@ -32,8 +32,9 @@ def linear_layers(model: nn.Module) -> dict[str, Any]:
     """Return by name the linear layers and the dense 1 x 1 convolutions that have a bias."""
 
     def is_linear(layer: nn.Module) -> bool:
-        pointwise = isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1)
-        return isinstance(layer, nn.Linear) or (pointwise and layer.groups == 1)
+        if isinstance(layer, nn.Conv2d):
+            return layer.kernel_size == (1, 1) and layer.groups == 1
+        return isinstance(layer, nn.Linear)
 
     return {name: x for name, x in model.named_modules() if is_linear(x) and x.bias is not None}
 

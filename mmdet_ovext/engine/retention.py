@@ -74,7 +74,11 @@ class RetentionHook(Hook):
             return
         runner.logger.info(f'Retaining the starting weights, with strength {self.strength}')
         self._ancestor = weights
-        self._layers = {n: layers[n] for n in old if n in layers and layers[n].weight.requires_grad}
+        self._layers = {
+            name: layer
+            for name, layer in layers.items()
+            if name in old and layer.weight.requires_grad and layer.bias.requires_grad
+        }
         self._old = {name: old[name].to(layer.weight) for name, layer in self._layers.items()}
         self._new = InputMoments(self._layers)
         self._projections: dict[str, Tensor] = {}
