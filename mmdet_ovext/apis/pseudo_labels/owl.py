@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from mmengine.structures import InstanceData
 from torch import Tensor
 from torchvision.ops import box_area
 
@@ -93,8 +94,11 @@ class OwlProposer:
         small = box_area(boxes) <= self.settings['max_tile_area'] * size[0] * size[1]
         order = scores.argsort(descending=True, stable=True)
         order = order[(small | (views == 0))[order]]
-        one_kind = torch.zeros_like(order)
-        kept, boxes = merge_views(boxes[order], scores[order], one_kind, views[order], windows)
+        # With a label of its own, no box is taken for a part of another.
+        ranked = InstanceData(
+            bboxes=boxes[order], scores=scores[order], labels=order, views=views[order]
+        )
+        kept, boxes = merge_views(ranked, windows, any_name=True)
 
         known = box_tensor(self.photos.occupied[image_id])
         keep = ProposalFilter(**self.settings['filter'])
