@@ -223,3 +223,9 @@ def in_child():
     yield run
     torch.set_num_threads(threads[0])
     cv2.setNumThreads(threads[1])
+
+
+@pytest.fixture
+def unmerged(monkeypatch):
+    """Have the inferencer keep every box of the detector, even several on one object."""
+    monkeypatch.setattr('mmdet_ovext.apis.inference.selection.SAME_OBJECT_IOU', 2.0)

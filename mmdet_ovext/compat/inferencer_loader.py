@@ -10,6 +10,7 @@ import numpy as np
 def repair() -> bool:
     """Let it run a pipeline that has ``LoadPicture``, and read files through that step."""
     from mmdet.apis import DetInferencer
+    from mmdet.registry import TRANSFORMS
 
     if getattr(DetInferencer._init_pipeline, '__module__', None) == __name__:
         return False
@@ -17,14 +18,13 @@ def repair() -> bool:
     signature = inspect.signature(visualize)
 
     def keep_our_reader(self: DetInferencer, cfg: Any) -> Any:
-        from ..datasets.transforms import LoadPicture
-
+        load_picture = TRANSFORMS.get('LoadPicture')
         steps, self._load_picture = cfg.test_dataloader.dataset.pipeline, None
-        names = ('LoadPicture', 'mmdet.LoadPicture', LoadPicture)
+        names = ('LoadPicture', 'mmdet.LoadPicture', load_picture)
         index = next((i for i, step in enumerate(steps) if step['type'] in names), None)
         if index is None:
             return init_pipeline(self, cfg)
-        self._load_picture = LoadPicture(**{k: v for k, v in steps[index].items() if k != 'type'})
+        self._load_picture = TRANSFORMS.build(steps[index])
         steps[index]['type'] = 'LoadImageFromFile'  # which it swaps for its `InferencerLoader`
         pipeline = init_pipeline(self, cfg)
         pipeline.transforms[index].from_file = self._load_picture

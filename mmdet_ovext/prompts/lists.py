@@ -29,6 +29,7 @@ _QUALIFIER = re.compile(
     (on|in|at|by|with|without|from|of|to|near|next|under|over|above|below|behind|beside|inside
      |outside|not|who|which|that|seen|wearing|holding|carrying|facing)\s.+
     | walking|running|standing|sitting|lying|sleeping|flying|parked|asleep|open|closed|empty|full
+    | wet|dry|dead|alive|dirty|clean
     | large|big|small|little|tiny|tall|short|long|round|old|young|broken|left|right
     | black|white|gr[ae]y|brown|red|yellow|green|blue|purple|pink|dark
     """,

@@ -85,6 +85,7 @@ def test_a_grounding_model_equals_the_test_loop(grounding_config, data):
     assert inferencer.settings['sinks'] == dict(num_sinks=24, init='mean', discard='argmax', seed=0)
 
 
+@pytest.mark.usefixtures('unmerged')
 def test_sink_arguments_act_as_the_same_values_in_the_config(grounding_config, data, tmp_path):
     def run(config_file, **options):
         inferencer = OVInferencer(config_file, device='cpu', **options)
@@ -138,6 +139,7 @@ def test_mmdets_inferencer_gives_the_same_boxes(model, grounding_config, data):
 @pytest.mark.parametrize(
     'classes', ['can', CLASSES, [a + b for a in 'abcde' for b in LETTERS]], ids=len
 )
+@pytest.mark.usefixtures('unmerged')
 def test_the_command_answers_each_entry_offline(
     grounding_config, data, classes, tmp_path, monkeypatch
 ):

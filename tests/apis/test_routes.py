@@ -75,6 +75,7 @@ def ask(request, grounding_config, patches, tmp_path, monkeypatch, capsys):
     return lambda names, weights=config.load_from: Counter(route(names, weights))
 
 
+@pytest.mark.usefixtures('unmerged')
 def test_no_lvis_class_is_lost(ask):
     """They need many prompts, and among them are ``sink`` and two kinds of ``bow``."""
     names = LVISV1Dataset.METAINFO['classes']
@@ -96,6 +97,7 @@ def test_an_unusable_name_is_quoted(ask, name, message):
         ask(['cat', name])
 
 
+@pytest.mark.usefixtures('unmerged')
 def test_llmdets_language_model_is_ignored_and_no_other_key(ask, grounding_config):
     state = load_file(Config.fromfile(grounding_config).load_from)
     state['lmm.model.layers.0.mlp.up_proj.weight'] = state['connector.0.weight'] = torch.ones(3)

@@ -32,6 +32,8 @@ def make_runner(stock_config, tmp_path_factory):
         config = Config.fromfile(stock_config)
         config.work_dir = str(tmp_path_factory.mktemp('run'))
         config.log_level = 'ERROR'
+        # Runners of one name and second would share their best score.
+        config.experiment_name = Path(config.work_dir).name
         config.merge_from_dict({**dict(options), **{k: _plain(v) for k, v in keys.items()}})
         return Runner.from_cfg(config)
 

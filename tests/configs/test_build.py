@@ -77,9 +77,14 @@ def test_training_is_the_same_without_the_novel_boxes(name, read, drawn):
             return
         dataset = cfg.train_dataloader.dataset
         dataset.pipeline = [step for step in dataset.pipeline if 'Resize' not in step.type]
+        if name == 'ov_dquo/own-data.py':  # further photos would shift the random flips
+            dataset.pipeline = [step for step in dataset.pipeline if step.type != 'RandomFlip']
         loader = Runner.build_dataloader(cfg.train_dataloader, seed=0)
         np.random.seed(0)
         samples = [sample for batch in loader for sample in batch['data_samples']]
+        if name == 'ov_dquo/own-data.py':  # a photo of novel objects is not an empty one
+            samples = [sample for sample in samples if len(sample.gt_instances)]
+            samples.sort(key=lambda sample: sample.img_id)
         runs.append([describe(sample) for sample in samples])
     assert runs[0] == runs[1] != []
 

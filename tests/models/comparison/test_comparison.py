@@ -158,6 +158,7 @@ def test_the_image_is_encoded_once(models, name):
     assert calls == [1]
 
 
+@pytest.mark.usefixtures('unmerged')
 def test_the_cap_is_for_each_prompt(models, name, monkeypatch):
     model = models[name]
     whole, each = ours(model, NAMES), ours(model, NAMES, per_class=True)
@@ -167,10 +168,12 @@ def test_the_cap_is_for_each_prompt(models, name, monkeypatch):
     assert_same(ours(model, NAMES, per_class=True), best)
 
 
+@pytest.mark.usefixtures('unmerged')
 def test_owlv2_keeps_every_name_of_a_box(models):
     assert_same(ours(models['owlv2'], NAMES), one_by_one(models['owlv2'], NAMES))
 
 
+@pytest.mark.usefixtures('unmerged')
 def test_omdet_asks_for_a_list_in_as_few_sentences_as_hold_it(models):
     model = models['omdet-turbo']
     assert_same(ours(model, NAMES), theirs(model, NAMES))

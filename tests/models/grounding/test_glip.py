@@ -407,6 +407,7 @@ def test_training_equals_mmdet(grounding, config):
         losses(grounding, model, sinks={})
 
 
+@pytest.mark.usefixtures('unmerged')
 def test_a_users_config_gains_sinks_in_a_few_lines(grounding, ours, config, tmp_path):
     (tmp_path / 'config.py').write_text(
         f'_base_ = {MMDET_CONFIG!r}\n'

@@ -347,6 +347,7 @@ def test_mmdets_inferencer_runs_the_config(grounding, ours, user_files):
         inferencer(photo, texts='cat. dog', custom_entities=True)
 
 
+@pytest.mark.usefixtures('unmerged')
 def test_our_inferencer_overrides_the_sinks(grounding, ours, user_files):
     weights = user_files / 'weights.safetensors'
     inferencer = OVInferencer(user_files / 'config.py', weights, 'cpu', sinks=8, sink_init='random')
