@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -153,7 +153,7 @@ class LoadedModel:
         self, image: np.ndarray, names: tuple[str, ...], per_class: bool = False
     ) -> tuple[torch.Tensor, DetDataSample]:
         """Return the model's (3, H, W) input and its sample, for an image from ``read_image``."""
-        self._note_unknown(names)
+        self.note_unknown(names)
         item = self.pipeline(dict(img=image, text=names, per_class=per_class, custom_entities=True))
         batch = self.model.data_preprocessor({key: [value] for key, value in item.items()}, False)
         return batch['inputs'][0], batch['data_samples'][0]
@@ -168,7 +168,8 @@ class LoadedModel:
             warnings.filterwarnings('ignore', 'torch.meshgrid|position encoding of key')
             yield
 
-    def _note_unknown(self, names: Sequence[str]) -> None:
+    def note_unknown(self, names: Iterable[str]) -> None:
+        """Warn, once for each, of the names that a closed vocabulary lacks."""
         if self._vocabulary is None:
             return
         passed = {*map(plain_name, self._vocabulary), *self._noted}
@@ -177,7 +178,8 @@ class LoadedModel:
             logger.warning(
                 '%s was not trained on %s, and cannot find what it has no name for. It knows %s.',
                 self.settings['model'],
-                ', '.join(map(repr, unknown)),
+                ', '.join(map(repr, unknown[:20]))
+                + (f' or {len(unknown) - 20} more' if unknown[20:] else ''),
                 ', '.join(sorted(self._vocabulary)),
             )
 

@@ -88,6 +88,7 @@ def answer_probes(
                 journal.drop(key)
             yield Task(key, probe)
 
+    inferencer.note_unknown(data.names.values())  # at once, not photo by photo
     probes = {f'photo/{probe.image_id}': probe for probe in data.probes}
     with ImageLoop(journal, probes.__len__, Path(inferencer.settings['model']).stem) as loop:
         if not sum(1 for _ in loop.run(tasks(), ask)):
