@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import traceback
+import uuid
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from mmengine.registry import DefaultScope
 from PIL import Image
 
 from mmdet_ovext.ops import linear  # mmdet does not import on every stack without the package
@@ -229,3 +231,10 @@ def in_child():
 def unmerged(monkeypatch):
     """Have the inferencer keep every box of the detector, even several on one object."""
     monkeypatch.setattr('mmdet_ovext.apis.inference.selection.SAME_OBJECT_IOU', 2.0)
+
+
+@pytest.fixture(autouse=True)
+def no_foreign_scope():
+    """A Runner whose config names no scope leaves mmengine's as the default of the process."""
+    if (scope := DefaultScope.get_current_instance()) and scope.scope_name != 'mmdet':
+        DefaultScope.get_instance(uuid.uuid4().hex, scope_name='mmdet')
