@@ -25,6 +25,8 @@ def by_rows(
         with_grad: Use blocks under autograd too. That is slow if ``function`` reads a large
             tensor besides its arguments, since each block yields a whole gradient for it.
     """
+    if torch.jit.is_tracing():  # a trace would unroll the loop
+        return function(*tensors)
     batch, length = tensors[0].shape[:2]
     rows = max(1, (CPU_BLOCK if tensors[0].is_cpu else DEVICE_BLOCK) // max(1, batch * width))
     if length <= rows or (torch.is_grad_enabled() and not with_grad):

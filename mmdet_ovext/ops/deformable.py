@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
 from torch import Tensor
 
 from .blocks import by_rows
@@ -57,7 +58,9 @@ def sampler(value: Tensor, sizes: Sizes, points: int) -> Callable[[Tensor, Tenso
     if sum(h * w for h, w in sizes) != value.size(1):
         raise ValueError(f'levels of sizes {list(sizes)} do not make {value.size(1)} tokens')
     given, dtype = value.dtype, torch.promote_types(value.dtype, torch.float32)
-    if wants_triton(value):
+    if torch.jit.is_tracing():  # a trace cannot hold a Python function; mmcv's uses grid_sample
+        sample = partial(multi_scale_deformable_attn_pytorch, value.to(dtype), sizes)
+    elif wants_triton(value):
         from .deformable_triton import TritonSample  # Triton is optional
 
         firsts = accumulate((h * w for h, w in sizes), initial=0)
