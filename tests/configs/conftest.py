@@ -133,19 +133,20 @@ def make_runner(monkeypatch, tmp_path):
     monkeypatch.setattr(Config, 'pretty_text', '')  # formatting it takes longer than the steps
     monkeypatch.setattr(Runner, '_log_env', lambda *_: None)
 
-    def make(cfg, side):
+    def make(cfg, side, epochs=1):
         resize = dict(type='Resize', scale=(side, side), keep_ratio=True)
         if cfg.train_dataloader:
             cfg.train_dataloader.update(batch_size=2)
             cfg.train_dataloader.dataset.update(indices=2)
             cfg.train_dataloader.dataset.pipeline.insert(-1, resize)
-            cfg.train_cfg.max_epochs = 1
+            cfg.train_cfg.max_epochs = epochs
         dataset = cfg.test_dataloader.dataset
         steps = [resize if step.type == 'Resize' else step for step in dataset.pipeline]
         dataset.update(indices=1, pipeline=steps)
         cfg.val_dataloader = cfg.val_cfg = cfg.val_evaluator = None
         cfg.default_hooks.checkpoint = None
-        cfg.model.backbone.templates = 'a {}'
+        if 'model_name' in cfg.model.backbone:
+            cfg.model.backbone.templates = 'a {}'
         if 'image_size' in cfg.model.backbone:
             cfg.model.backbone.image_size = side
         if 'cache_gb' in cfg.model.backbone:

@@ -1,4 +1,4 @@
-"""Each OV-DQUO config trains and tests, shrunken, and asks CLIP for no novel name in training."""
+"""Each config on CLIP trains and tests, shrunken, and asks for no novel name in training."""
 
 import pytest
 from mmdet.registry import MODELS
@@ -6,7 +6,7 @@ from mmdet.registry import MODELS
 from mmdet_ovext.models.clip.text import TextEncoder
 from mmdet_ovext.storage import write_json
 
-PATTERN = 'ov_dquo/'
+PATTERN = '(ov_dquo|f_vlm)/'
 
 
 @pytest.fixture
@@ -29,6 +29,10 @@ def shrink(tmp_path_factory, monkeypatch):
         backbone.update(model_name=f'local-dir:{root / backbone.type}', pretrained='random')
         if 'neck' in model:
             model.neck.in_channels = channels
+        if model.type == 'FVLM':
+            model.roi_head.bbox_head.embed_dims = 8
+            model.train_cfg.rcnn.sampler.num = model.test_cfg.rpn.max_per_img = 8
+        if model.type == 'OVDQUO':
             model.num_queries = model.encoder.num_layers = model.decoder.num_layers = 2
         return cfg
 
@@ -60,7 +64,7 @@ def test_novel_names_appear_in_testing_only(name, read, drawn, shrink, make_runn
         runner.train()
         [names] = asked
         base = set(runner.train_dataloader.dataset.metainfo['classes'])
-        assert novel.isdisjoint(names) and set(names) - base <= {'object'}
+        assert novel.isdisjoint(names) and set(names) - base <= {'object', 'background'}
         if 'lvis' in name:
             assert (len(base), len(names)) == (120, 100 + 1)
         if cfg.model.type == 'OVDQUO':
