@@ -14,6 +14,7 @@ from ...checkpoints.prompt_file import read_region_prompt
 from ...ops import use_fast_layers
 from ...storage import digest
 from ...storage.cache import TensorCache
+from ..hosts import belongs_in
 from .frozen import Frozen, clip_identity, load_clip
 from .last_stage import LastStage
 from .regions import ResNetRegions, project_cells, project_positions
@@ -99,6 +100,7 @@ class CLIPResNet(Frozen):
             self.check_start(state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
+    @belongs_in("OVDQUO and other users of regions; mmdet's detectors take CLIPResNetMaps")
     def forward(
         self, images: Tensor, image_sizes: Sequence[Sequence[int]]
     ) -> tuple[list[Tensor], ResNetRegions]:

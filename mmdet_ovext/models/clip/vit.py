@@ -8,6 +8,7 @@ from mmdet.registry import MODELS
 from torch import Tensor
 
 from ...ops.linear import FastLinearCalls
+from ..hosts import belongs_in
 from .dense import DenseViT
 from .frozen import Frozen, clip_identity, load_clip
 from .regions import REGIONS_PER_BATCH, to_cells
@@ -92,6 +93,7 @@ class CLIPViT(Frozen):
         else:
             raise ValueError(f'{pretrained} holds no text tower, so backbone.text_table is needed')
 
+    @belongs_in("OVDQUO and other users of regions; mmdet's detectors take CLIPResNetMaps")
     def forward(
         self, images: Tensor, image_sizes: Sequence[Sequence[int]]
     ) -> tuple[list[Tensor], ViTRegions]:

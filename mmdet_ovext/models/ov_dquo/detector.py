@@ -1,5 +1,6 @@
 """OV-DQUO (Wang et al., arXiv 2405.17913): DINO with text-conditioned queries on a frozen CLIP."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from .conditioning import cosine_boost, near_unknown, sample_classes
 from .denoising import DenoisingQueries
 from .early_stop import detect_lazily
 from .encoder import encode_padded
+from .parts import check_parts
 from .region_prompt import naming_loss
 from .scoring import cosine
 from .targets import collate_targets
@@ -93,6 +95,7 @@ class OVDQUO(StrictLoading, DINO):
         self.sort_queries = sort_queries
 
     def _init_layers(self) -> None:
+        check_parts(self.backbone, self.bbox_head)
         super()._init_layers()
         # mmdet encodes a box in 512 channels at any width, but sizes this layer for 256 only.
         self.decoder.ref_point_head = MLP(512, self.embed_dims, self.embed_dims, 2)
@@ -278,6 +281,11 @@ class OVDQUO(StrictLoading, DINO):
 
     def _forward(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> Proposals:
         """mmdet's ``tensor`` mode: all that is computed before the text enters."""
+        if torch.jit.is_tracing():
+            warnings.warn(
+                'this trace ends before the decoder: count FLOPs with tools/run_mmdet.py get_flops',
+                stacklevel=2,
+            )
         image_sizes = [sample.img_shape for sample in batch_data_samples]
         return self.propose(*self.encode(batch_inputs, image_sizes))
 

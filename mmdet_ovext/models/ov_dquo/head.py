@@ -9,13 +9,16 @@ from mmdet.registry import MODELS
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmdet.utils import reduce_mean
 from torch import Tensor, nn
-from torchvision.ops import sigmoid_focal_loss
 
 from ..clip.regions import Regions
+from ..hosts import belongs_in, misplaced
+from .assigner import ConditionalAssigner
 from .denoising import DenoisingQueries
-from .losses import box_losses, match_loss
+from .losses import box_losses, logit_losses
 from .scoring import best_name_probabilities, class_probabilities, cosine, none_cosine
-from .targets import Targets
+from .targets import Targets, overlaps
+
+HOST = "OVDQUO, as model.bbox_head; mmdet's DINO takes a DINOHead"
 
 
 @MODELS.register_module()
@@ -27,10 +30,15 @@ class WildcardMatchingHead(DeformableDETRHead):
 
     Args:
         embed_dims: The decoder's width.
-        match_weight: Of the match loss.
-        l1_weight: Of the L1 box loss.
-        giou_weight: Of the GIoU box loss.
-        denoising_weight: Of the denoising loss; beta in equation 14.
+        loss_cls: The match loss, on one sigmoid logit; by default ``DetachedVarifocalLoss``. Each
+            loss is an mmdet config that is merged into the default's, as an inherited one would be.
+        loss_bbox: On cxcywh fractions; by default ``L1Loss``.
+        loss_iou: On xyxy boxes; by default ``NormalizedGIoULoss``.
+        loss_dn: On the denoising queries' logits; by default ``BinaryFocalLoss``.
+        match_weight: The ``loss_weight`` of a ``loss_cls`` that states none.
+        l1_weight: Likewise of ``loss_bbox``.
+        giou_weight: Likewise of ``loss_iou``.
+        denoising_weight: Likewise of ``loss_dn``; beta in equation 14.
         weight_power: An unknown box's loss is weighted by its foreground probability to this power.
         encoder_repeats: How many proposals each box is matched to in the encoder's loss.
         match_power: A score is the match probability to this power, times the class's.
@@ -45,6 +53,10 @@ class WildcardMatchingHead(DeformableDETRHead):
         self,
         *,
         embed_dims: int = 256,
+        loss_cls: dict | None = None,
+        loss_bbox: dict | None = None,
+        loss_iou: dict | None = None,
+        loss_dn: dict | None = None,
         match_weight: float = 2.0,
         l1_weight: float = 5.0,
         giou_weight: float = 2.0,
@@ -59,19 +71,39 @@ class WildcardMatchingHead(DeformableDETRHead):
         as_two_stage: bool = True,
         train_cfg: Any = None,
         test_cfg: Any = None,
+        **unknown: Any,
     ) -> None:
+        if 'num_classes' in unknown:
+            raise misplaced(self, f'{HOST}. It has no num_classes')
+        if unknown:
+            raise TypeError(f'{type(self).__name__} has no option {", ".join(unknown)}')
         if score_from not in ('fine', 'coarse'):
             raise ValueError(f"bbox_head.score_from must be 'fine' or 'coarse', not {score_from!r}")
+        loss_cls, match_weight = _split_weight(loss_cls, 'DetachedVarifocalLoss', match_weight)
+        loss_bbox, l1_weight = _split_weight(loss_bbox, 'L1Loss', l1_weight)
+        loss_iou, giou_weight = _split_weight(loss_iou, 'NormalizedGIoULoss', giou_weight)
+        loss_dn, denoising_weight = _split_weight(loss_dn, 'BinaryFocalLoss', denoising_weight)
         super().__init__(
             num_classes=1,
             embed_dims=embed_dims,
-            loss_cls=dict(type='CrossEntropyLoss', use_sigmoid=True),  # gives one logit
+            loss_cls=loss_cls,
+            loss_bbox=loss_bbox,
+            loss_iou=loss_iou,
             num_pred_layer=num_pred_layer,
             share_pred_layer=share_pred_layer,
             as_two_stage=as_two_stage,
             train_cfg=train_cfg,
             test_cfg=test_cfg,
         )
+        self.loss_dn = MODELS.build(loss_dn)
+        for key in ('loss_cls', 'loss_dn'):
+            if not getattr(self, key).use_sigmoid:
+                raise ValueError(f'bbox_head.{key} gets one logit, so it needs use_sigmoid=True')
+        if train_cfg and not isinstance(self.assigner, ConditionalAssigner):
+            raise ValueError(
+                f'{type(self).__name__} needs a ConditionalAssigner, which takes match_costs too, '
+                f'in place of {type(self.assigner).__name__}. Both belong in OVDQUO'
+            )
         # One match branch serves all decoder layers; the second is the encoder's.
         self.cls_branches: nn.ModuleList = nn.ModuleList(self.cls_branches[:2])
         self.match_weight = match_weight
@@ -100,6 +132,7 @@ class WildcardMatchingHead(DeformableDETRHead):
         ]
         return self.cls_branches[0](hidden_states)[..., 0].float(), torch.stack(boxes)
 
+    @belongs_in(HOST)
     def loss(
         self,
         hidden_states: Tensor,
@@ -138,8 +171,14 @@ class WildcardMatchingHead(DeformableDETRHead):
     def _matching_losses(
         self, logits: Tensor, boxes: Tensor, matched: Targets, counts: Tensor
     ) -> dict[str, Tensor]:
-        match = match_loss(logits, boxes, matched, self.weight_power)
-        l1, giou = box_losses(boxes, matched)
+        """Equations 9 and 10, per layer. The paper's match loss is focal, the release's varifocal.
+
+        A matched query learns its IoU, weighted by its target's foreground probability.
+        """
+        iou = overlaps(boxes.detach(), matched.boxes, aligned=True) * matched.valid
+        weights = (matched.weights**self.weight_power).where(matched.valid, 1)
+        match = logit_losses(self.loss_cls, logits, matched.valid, iou, weights)
+        l1, giou = box_losses(self.loss_bbox, self.loss_iou, boxes, matched)
         return {
             'loss_cls': self.match_weight * match.sum(dim=(1, 2)) / counts.sum(),
             'loss_bbox': self.l1_weight * l1.sum(dim=(1, 2)) / counts[0],
@@ -148,9 +187,12 @@ class WildcardMatchingHead(DeformableDETRHead):
 
     def _denoising_loss(self, logits: Tensor, queries: DenoisingQueries) -> Tensor:
         """Equation 13, where the release weights the positives only; a sum per layer."""
-        focal = sigmoid_focal_loss(logits, queries.positive.float().expand_as(logits))
-        return self.denoising_weight * (focal * queries.weights**self.weight_power).sum(dim=(1, 2))
+        positive = queries.positive.expand_as(logits)
+        weights = (queries.weights**self.weight_power).expand_as(logits)
+        losses = logit_losses(self.loss_dn, logits, positive, positive.float(), weights)
+        return self.denoising_weight * losses.sum(dim=(1, 2))
 
+    @belongs_in(HOST)
     def predict(self, hidden_states: Tensor, references: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Return the last layer's xyxy boxes, (P, Q, 4), and the factors of their scores, (P, Q).
 
@@ -190,3 +232,9 @@ class WildcardMatchingHead(DeformableDETRHead):
         own = cosines.take_along_dim(prompts[:, None, None], dim=1)[:, 0]
         alone = best_name and self.none_rank
         return (best_name_probabilities if alone else class_probabilities)(own, none)
+
+
+def _split_weight(config: dict | None, default: str, weight: float) -> tuple[dict, float]:
+    """Return a loss's config without its ``loss_weight``, which scales the sum, and that."""
+    config = {'type': default, **(config or {})}
+    return config, config.pop('loss_weight', weight)

@@ -14,8 +14,7 @@ def make_targets():
         boxes, labels, weights = (
             torch.tensor([[slot[i] for slot in row] for row in rows]) for i in range(3)
         )
-        return Targets(
-            boxes.float(), labels.clamp(min=0), weights.float(), labels >= 0, labels == 2
-        )
+        fields = boxes.float(), labels.clamp(min=0), weights.float(), labels >= 0, labels == 2
+        return Targets(*fields, image_sizes=((100, 300), (200, 150))[: len(images)])
 
     return make
