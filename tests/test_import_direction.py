@@ -13,9 +13,10 @@ PEERS = {'datasets', 'evaluation', 'models'}  # they meet only through DetDataSa
 MAY_IMPORT = {
     **dict.fromkeys(FOUNDATIONS, FOUNDATIONS),
     **dict.fromkeys(SUPPORT | PEERS, FOUNDATIONS | SUPPORT),
+    'events': set(),
     'storage': set(),
     'media': {'storage'},
-    'apis': FOUNDATIONS | SUPPORT | PEERS,
+    'apis': FOUNDATIONS | SUPPORT | PEERS | {'events'},
 }
 
 

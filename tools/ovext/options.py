@@ -74,6 +74,19 @@ def request_options(args: argparse.Namespace) -> dict:
     return dict(class_options(args), **{key: getattr(args, key) for key in keys})
 
 
+def add_zone_option(parser: argparse.ArgumentParser) -> None:
+    """Add the option that limits where objects count. It gives the keyword argument ``zones``."""
+    parser.add_argument(
+        '--zone',
+        dest='zones',
+        nargs='+',
+        action='append',
+        metavar='X,Y',
+        help='count only what stands in this polygon; corners are fractions of the width and '
+        'height, from the top left. Repeat it for several zones',
+    )
+
+
 def add_device_options(group: argparse._ActionsContainer) -> None:
     """Add the options that say where a model runs, and in which precision."""
     add = group.add_argument

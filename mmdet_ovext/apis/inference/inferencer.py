@@ -174,14 +174,19 @@ class OVInferencer(LoadedModel):
             except ValueError as error:
                 raise ValueError(f'{path}: {error}') from None
 
-    def predict(self, frame: Frame, request: Request) -> DetDataSample:
-        """Answer an accepted request for one photo or frame."""
+    def predict(
+        self, frame: Frame, request: Request, windows: Sequence[Window] | None = None
+    ) -> DetDataSample:
+        """Answer an accepted request for one photo or frame.
+
+        ``windows`` are the whole picture and some of its tiles. By default all are shown.
+        """
         if frame.stretched and request.calibration:
             request.calibration.check_stretched()
         height, width = frame.image.shape[:2]
         if not request.min_object:
             self._note_size(width, height)
-        windows = self.windows(width, height, request)
+        windows = windows or self.windows(width, height, request)
         samples = [
             self.run(frame.image[y1:y2, x1:x2], request, score_floor=score_floor(request))
             for x1, y1, x2, y2 in windows

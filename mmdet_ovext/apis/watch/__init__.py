@@ -1,0 +1,1 @@
+"""The work of ``ovext watch``: sources in, one start and one end for each visit out."""
