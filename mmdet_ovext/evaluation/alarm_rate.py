@@ -28,6 +28,17 @@ def images_needed(alarm_rate: float) -> int:
     return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-alarm_rate))
 
 
+def lowest_rate(num_images: int) -> float:
+    """Return the lowest rate that so many independent empty images can support."""
+    return -math.expm1(math.log(1 - CONFIDENCE) / num_images)
+
+
+def round_up(rate: float, digits: int = 2) -> float:
+    """Return a rate with few significant digits that is higher, so that it is safe to ask for."""
+    unit = 10.0 ** (math.floor(math.log10(rate)) + 1 - digits)
+    return float(f'{(math.floor(rate / unit + 1e-9) + 1) * unit:.{digits}g}')
+
+
 def alarms_allowed(num_images: int, alarm_rate: float) -> int:
     """Return how many of the empty images may score above the threshold.
 

@@ -1,5 +1,6 @@
 """The file of ``ovext calibrate``: a threshold, and all that it is valid for."""
 
+import base64
 import math
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
@@ -8,14 +9,20 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..media.views import SIDE
 from ..prompts import category_names, plain_name
 from ..storage import check_version, describe_changes
 from .records import FilePath, field, is_number, is_text, read_json
 from .thresholds import with_margin
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SIGNATURE = rb'\A\W*format_version"\W*\d+\W*score_thr"'
 TOLERANCE = 2e-3  # relative, of the reference scores: TF32 on a GPU stays within it
+
+Polygon = tuple[tuple[float, float], ...]  # fractions of the width and height
+Polygons = tuple[Polygon, ...]
 
 _EXTRAS: dict[str, tuple[Callable[[Any], bool], str]] = dict(
     ignore=(lambda v: type(v) is list and bool(category_names(v)), 'a list of names'),
@@ -24,7 +31,7 @@ _EXTRAS: dict[str, tuple[Callable[[Any], bool], str]] = dict(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Calibration:
     """The part of the file that detection uses.
 
@@ -32,7 +39,11 @@ class Calibration:
         path: The file.
         score_thr: Boxes must score above it.
         saved_thr: As the file states it. In version 1 that is without a margin.
-        alarm_rate: The share of empty images with any box that it stays under.
+        alarm_rate: The share of empty images with any box that it stays under, or None.
+        alarms_per_day: Otherwise, the rate of false visits that it stays under.
+        burst: The size of the bursts of false alarms that it allows for.
+        zones: Where those visits were counted; none for the whole picture.
+        views: Of the camera, for ``is_familiar``. Not of unrelated photos, nor before version 3.
         classes: The names, in the order and spelling in which they were asked for.
         per_class: Whether each was asked for in a prompt of its own.
         best_name: Whether a box was scored by its best name alone. Not in version 1.
@@ -47,7 +58,11 @@ class Calibration:
     path: str
     score_thr: float
     saved_thr: float
-    alarm_rate: float
+    alarm_rate: float | None
+    alarms_per_day: float | None
+    burst: float
+    zones: Polygons
+    views: np.ndarray
     classes: tuple[str, ...]
     per_class: bool
     best_name: bool
@@ -96,6 +111,12 @@ class Calibration:
             faults.append(f'per_class (--per-class) was {self.per_class} and is now {per_class}')
         self._refuse('; '.join(filter(None, faults)))
 
+    def checked_zones(self, zones: Polygons) -> Polygons:
+        """Return the zones to watch: those given, or else its own. A daily rate takes no others."""
+        if zones and self.alarms_per_day and {*map(_edges, zones)} != {*map(_edges, self.zones)}:
+            self._refuse(f'the zone was {_describe(self.zones)} and is now {_describe(zones)}')
+        return zones or self.zones
+
     def check_stretched(self) -> None:
         """Refuse sensor data under version 1, which was calibrated on its top byte alone."""
         if self.reference is None:
@@ -132,16 +153,26 @@ def read_calibration(path: FilePath) -> Calibration:
         ValueError: It is another kind of file, of another version, or a field is unusable.
     """
     record = read_json(path)
-    if not isinstance(record, dict) or 'alarm_rate' not in record:
+    if not isinstance(record, dict) or record.keys().isdisjoint(['alarm_rate', 'alarms_per_day']):
         raise ValueError(f'{path}: not a calibration: make one with `ovext calibrate`')
     check_version(path, version := record.get('format_version'), FORMAT_VERSION)
     try:
         threshold = field(record, 'score_thr', _is_fraction, 'a number from 0 to 1')
+        daily = 'alarms_per_day' in record
+        zones = _optional(record, 'zones', _is_zones, 'a list of polygons') or []
         return Calibration(
             path=str(path),
             score_thr=with_margin(threshold) if version == 1 else threshold,
             saved_thr=threshold,
-            alarm_rate=field(record, 'alarm_rate', _is_fraction, 'a number from 0 to 1'),
+            alarm_rate=None
+            if daily
+            else field(record, 'alarm_rate', _is_fraction, 'a number from 0 to 1'),
+            alarms_per_day=field(record, 'alarms_per_day', _is_positive, 'a number above 0')
+            if daily
+            else None,
+            burst=_optional(record, 'burst', _is_positive, 'a number above 0') or 1.0,
+            zones=tuple(tuple(map(tuple, zone)) for zone in zones),
+            views=_decode_views(_optional(record, 'views', _is_views, 'a list of views') or []),
             classes=category_names(field(record, 'classes', lambda v: type(v) is list, 'a list')),
             per_class=field(record, 'per_class', lambda v: type(v) is bool, 'true or false'),
             best_name=record.get('best_name') is True,
@@ -156,6 +187,51 @@ def read_calibration(path: FilePath) -> Calibration:
         )
     except ValueError as error:
         raise ValueError(f'{path}: {error}') from None
+
+
+def encode_views(views: np.ndarray) -> list[str]:
+    """Write each view as 8-bit numbers in Base64."""
+    rows = np.round(127 * views / np.abs(views).max(axis=1, keepdims=True)).astype(np.int8)
+    return [base64.b64encode(row.tobytes()).decode() for row in rows]
+
+
+def _decode_views(texts: Sequence[str]) -> np.ndarray:
+    content = b''.join(map(base64.b64decode, texts))
+    rows = np.frombuffer(content, np.int8).reshape(len(texts), SIDE * SIDE).astype(np.float32)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
+
+
+def _is_views(value: Any) -> bool:
+    length = 4 * math.ceil(SIDE * SIDE / 3)
+    return type(value) is list and all(is_text(x) and len(x) == length for x in value)
+
+
+def _optional(record: dict, key: str, is_valid: Callable[[Any], bool], expected: str) -> Any:
+    return None if record.get(key) is None else field(record, key, is_valid, expected)
+
+
+def _edges(zone: Polygon) -> frozenset:
+    """Equal for one polygon, whichever corner comes first and whichever way round it goes."""
+    return frozenset(frozenset([corner, zone[index - 1]]) for index, corner in enumerate(zone))
+
+
+def _describe(zones: Polygons) -> str:
+    texts = (' '.join(f'{x:g},{y:g}' for x, y in zone) for zone in zones)
+    return ' and '.join(texts) or 'the whole picture'
+
+
+def _is_zones(value: Any) -> bool:
+    return type(value) is list and all(
+        type(zone) is list and len(zone) >= 3 and all(map(_is_corner, zone)) for zone in value
+    )
+
+
+def _is_corner(value: Any) -> bool:
+    return type(value) is list and len(value) == 2 and all(map(_is_fraction, value))
+
+
+def _is_positive(value: Any) -> bool:
+    return is_number(value) and value > 0
 
 
 def _compare_names(kind: str, before: Sequence[str], now: Sequence[str]) -> Iterator[str]:

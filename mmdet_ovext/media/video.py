@@ -113,6 +113,17 @@ def count_frames(path: str | os.PathLike, stride: int = 1, gap: float = 0) -> in
     return max(1, math.ceil(stated / max(stride, step)))
 
 
+def stated_seconds(path: str | os.PathLike) -> float:
+    """Return a video's length as its header states it, or 0. Raises as :func:`read_video` does."""
+    from .decoding import open_video
+
+    try:
+        with open_video(path) as video:
+            return video.duration
+    except ValueError as error:
+        raise ValueError(f'{path}: {error}') from error
+
+
 @contextmanager
 def write_video(path: Path, fps: float) -> Iterator[Callable[[Image.Image], None]]:
     """Give a function that adds a picture to an MP4 file. The first picture sets the size.

@@ -189,7 +189,7 @@ def test_a_mismatch_is_refused_by_name(calibrated, model, color_model, monkeypat
 @pytest.mark.parametrize(
     'change, message',
     [
-        (dict(format_version=3), 'has format version 3'),
+        (dict(format_version=4), 'has format version 4'),
         (dict(format_version=2, reference=dict(scores=[])), "'reference' must be an answer"),
         (dict(score_thr=float('nan')), "'score_thr' must be a number from 0 to 1"),
         (dict(classes='red'), "'classes' must be a list"),
@@ -231,7 +231,7 @@ def test_a_video_is_sampled_sparsely(ovext, model, film, capsys):
         0.8908,
     )  # just above 228 / 256
     out = capsys.readouterr().out
-    assert 'frames 2.5 s apart to be independent' in out and 'a.mkv at 0:00:25.0' in out
+    assert '0 photos and 11 video frames' in out and 'a.mkv at 0:00:25.0' in out
 
 
 def test_images_without_boxes_count_as_empty(ovext, model, capsys):

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from mmdet_ovext.evaluation.alarm_rate import alarm_threshold, alarms_allowed, images_needed
+from mmdet_ovext.evaluation.alarm_rate import (
+    alarm_threshold,
+    alarms_allowed,
+    images_needed,
+    lowest_rate,
+    round_up,
+)
 
 
 @pytest.mark.parametrize('rate, needed', [(0.96, 1), (0.5, 5), (0.05, 59), (0.01, 299)])
@@ -19,6 +25,11 @@ def test_it_is_the_most_that_clopper_and_pearsons_bound_allows(count, rate):
 
     allowed = alarms_allowed(count, rate)
     assert bound(allowed) <= rate < bound(allowed + 1)
+
+
+def test_the_rate_that_is_offered_is_accepted():
+    assert [round_up(lowest_rate(count)) for count in (1, 20, 59)] == [0.96, 0.14, 0.05]
+    assert all(images_needed(round_up(lowest_rate(count))) <= count for count in range(1, 3000))
 
 
 def test_thresholds_by_hand():

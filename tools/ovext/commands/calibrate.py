@@ -11,8 +11,14 @@ from ..options import (
     SOME_UNREADABLE,
     add_model_options,
     add_request_options,
+    add_zone_option,
     model_options,
     request_options,
+)
+
+_MARGIN = (
+    'The footage is too short for the bursts of false alarms in it, so the threshold lies well '
+    'above them, and will miss more.'
 )
 
 
@@ -22,25 +28,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         'inputs',
         nargs='+',
-        metavar='EMPTY_IMAGE',
+        metavar='EMPTY',
         help='photos, videos or folders that hold none of the classes',
     )
     add_request_options(parser)
-    add(
+    rate = parser.add_mutually_exclusive_group(required=True).add_argument
+    rate(
         '--alarm-rate',
         type=float,
-        required=True,
         metavar='R',
-        help='the share of empty images that may get a box; 0.05 takes 59 images, 0.01 takes 299',
+        help='the share of empty images that may get a box; 0.05 takes 59 scenes, 0.01 takes 299',
     )
-    add('--out', required=True, metavar='FILE', help='the calibration, for detect --calibration')
+    rate(
+        '--alarms-per-day',
+        type=float,
+        metavar='N',
+        help='the false visits that `ovext watch` may report; it takes 30 / N days of video',
+    )
+    add('--out', required=True, metavar='FILE', help='the file to give as --calibration')
     add(
         '--frame-gap',
         type=float,
-        default=5.0,
         metavar='SECONDS',
-        help='between the frames taken from a video (default: %(default)s)',
+        help='with --alarm-rate: between the frames taken from a video (default: 5)',
     )
+    add(
+        '--burst',
+        type=float,
+        metavar='B',
+        help='with --alarms-per-day: the false visits in one burst, such as a shower, that the '
+        'footage may have missed. The footage needed is in proportion to it (default: 10)',
+    )
+    add_zone_option(parser)
     add_model_options(parser)
 
 
@@ -49,13 +68,9 @@ def run(args: argparse.Namespace) -> int:
     with lasting_imports():
         from mmdet_ovext.apis.calibration import calibrate
 
-    record = calibrate(
-        args.inputs,
-        alarm_rate=args.alarm_rate,
-        out_file=args.out,
-        frame_gap=args.frame_gap,
-        **options,
-    )
+    keys = ('alarm_rate', 'alarms_per_day', 'frame_gap', 'burst', 'zones')
+    options.update({key: getattr(args, key) for key in keys})
+    record = calibrate(args.inputs, out_file=args.out, **options)
     say(_report(record, Path(args.out)))
     return SOME_UNREADABLE if record['unreadable'] else 0
 
@@ -65,34 +80,61 @@ def _report(record: dict, out: Path) -> Iterator[str]:
     from mmdet_ovext.formats.thresholds import format_threshold
     from mmdet_ovext.media.video import clock
 
+    daily = 'alarms_per_day' in record
+    promise, *notes = _per_day(record) if daily else _per_image(record)
+    threshold = format_threshold(record['score_thr'])
+    yield f'Threshold {threshold}: with {record["confidence"]:.0%} confidence, {promise}.'
+    yield from notes
+    if record['passed_over']:
+        yield describe_passed_over(Counter(record['passed_over']))
+    if record['highest']:
+        folder = (out.parent / record['highest'][0]['picture']).parent
+        yield f'Highest scores, drawn in {folder}. Remove footage only if it does hold a class:'
+    for entry in record['highest']:
+        time = f' at {clock(entry["seconds"])}' if 'seconds' in entry else ''
+        yield f'  {entry["score"]:.3f} {entry["class"]}: {entry["file_name"]}{time}'
+    yield f'Wrote {out}: pass it to `ovext {"watch" if daily else "detect"}` as --calibration'
+
+
+def _per_image(record: dict) -> Iterator[str]:
+    from mmdet_ovext.formats.thresholds import format_threshold
+
     counts = record['images']
-    yield (
-        f'Threshold {format_threshold(record["score_thr"])}: with {record["confidence"]:.0%} '
-        f'confidence, at most {100 * record["alarm_rate"]:g}% of empty images get any box.'
-    )
+    yield f'at most {100 * record["alarm_rate"]:g}% of empty images get any box'
     yield (
         f'Empty images: {counts["photos"]:,} photos and {counts["frames"]:,} video frames, '
         f'{counts["alarms"]:,} of them above it. Duplicates left out: {counts["duplicates"]:,}.'
     )
     if counts.get('taught'):
         yield f'Left out because the model was taught with them: {counts["taught"]:,}.'
-    if record['passed_over']:
-        yield describe_passed_over(Counter(record['passed_over']))
-    if not counts['alarms'] and record['score_thr']:
+    if record['scenes'] < counts['photos'] + counts['frames']:
+        yield f'A still scene or a burst counts once, and they hold {record["scenes"]:,}.'
+    if supported := record.get('supported'):
+        yield f'{_MARGIN} Without that margin, these images support a rate of {supported:g}.'
+    elif not counts['alarms'] and record['score_thr']:
         yield 'The highest-scoring image sets it. With more images it would usually be lower.'
     if record['score_thr'] < record['model_thr']:
         own = format_threshold(record['model_thr'])
         yield f"Below the model's own threshold, {own}, only the best box of an image is kept."
     yield 'This is a rate per image, for images like these: the same scenes, light and weather.'
-    if counts['frames']:
+
+
+def _per_day(record: dict) -> Iterator[str]:
+    from mmdet_ovext.apis.calibration.per_day import LEFT_OUT
+    from mmdet_ovext.apis.promise import describe_duration
+    from mmdet_ovext.evaluation.bursts import DAY
+
+    counts, rate = record['footage'], record['alarms_per_day']
+    seconds = counts['seconds']
+    yield f'at most {rate:,.12g} false visits a day'
+    yield f'Empty video: {describe_duration(seconds)}. Visits above it: {counts["alarms"]:,}.'
+    yield from (f'Left out, as {why}: {counts[x]:,}.' for x, why in LEFT_OUT.items() if x in counts)
+    if supported := record['supported']:
+        more = describe_duration(seconds * (supported / rate - 1))
         yield (
-            f'It takes frames {record["frame_gap"]:g} s apart to be independent. If the scene '
-            'changes more slowly than that, the true rate may be higher: raise --frame-gap.'
+            f'{_MARGIN} Without that margin, it supports {supported:.12g} a day, and this rate '
+            f'needs {more} more.'
         )
-    if record['highest']:
-        folder = (out.parent / record['highest'][0]['picture']).parent
-        yield f'Highest scores, drawn in {folder}. Remove an image only if it does hold a class:'
-    for entry in record['highest']:
-        time = f' at {clock(entry["seconds"])}' if 'seconds' in entry else ''
-        yield f'  {entry["score"]:.3f} {entry["class"]}: {entry["file_name"]}{time}'
-    yield f'Wrote {out}: pass it to `ovext detect` as --calibration'
+    yield f'It allows for bursts of {record["burst"]:g} visits, in light and weather like these.'
+    if seconds < DAY:
+        yield 'The footage is shorter than a day, so it shows nothing of the other hours.'
