@@ -6,8 +6,6 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from .detections import FORMAT_VERSION
-
 CSV_COLUMNS = (
     'image_id',
     'file_name',
@@ -20,11 +18,12 @@ CSV_COLUMNS = (
     'x2',
     'y2',
 )
+TIME_COLUMNS = ('date_captured', 'burst')  # follow those, if any photo has a capture time
 
 #: How every file of each kind begins, which tells it from a user's own file of that name.
 COCO_SIGNATURE = rb'\A{"info": {"format_version": '
-CSV_OPENING = f'\ufeff{",".join(CSV_COLUMNS)}\r\n'  # without the mark, Excel misreads accents
-CSV_SIGNATURE = rb'\A' + CSV_OPENING.encode()
+CSV_OPENING = f'\ufeff{",".join(CSV_COLUMNS)}'  # without the mark, Excel misreads accents
+CSV_SIGNATURE = rb'\A' + f'{CSV_OPENING}(,{",".join(TIME_COLUMNS)})?\r\n'.encode()
 
 
 class Box(NamedTuple):
@@ -45,17 +44,21 @@ Finding = tuple[dict, list[Box]]
 def coco_pieces(
     info: dict, names: Sequence[str], findings: Callable[[], Iterable[Finding]]
 ) -> Iterator[str]:
-    """Yield the text of a COCO data set, one record a line. ``findings`` is called twice."""
+    """Yield the text of a COCO data set, one record a line.
+
+    ``info`` begins with ``format_version``. ``findings`` is called twice.
+    """
     categories = [dict(id=index, name=name) for index, name in enumerate(names, start=1)]
-    yield f'{{"info": {json.dumps(dict(format_version=FORMAT_VERSION, **info))}'
-    yield from _json_list('images', (image for image, _ in findings()))
-    yield from _json_list('categories', categories)
+    yield f'{{"info": {json.dumps(info)}'
+    yield from json_list('images', (image for image, _ in findings()))
+    yield from json_list('categories', categories)
     boxes = ((image['id'], box) for image, found in findings() for box in found)
-    yield from _json_list('annotations', (_annotation(n, *row) for n, row in enumerate(boxes, 1)))
+    yield from json_list('annotations', (_annotation(n, *row) for n, row in enumerate(boxes, 1)))
     yield '}\n'
 
 
-def _json_list(key: str, records: Iterable[dict]) -> Iterator[str]:
+def json_list(key: str, records: Iterable[dict]) -> Iterator[str]:
+    """Yield the text of a further member of an object: a list, one record a line."""
     yield f',\n"{key}": ['
     for index, record in enumerate(records):
         yield f'{"," if index else ""}\n{json.dumps(record)}'
@@ -75,14 +78,17 @@ def _annotation(annotation_id: int, image_id: int, box: Box) -> dict:
     )
 
 
-def csv_pieces(names: Sequence[str], findings: Iterable[Finding]) -> Iterator[str]:
-    """Yield the text of a table with one row per box."""
-    yield CSV_OPENING
+def csv_pieces(names: Sequence[str], findings: Iterable[Finding], timed: bool) -> Iterator[str]:
+    """Yield the text of a table with one row per box, and ``TIME_COLUMNS`` if ``timed``."""
+    more = TIME_COLUMNS if timed else ()
+    yield ','.join([CSV_OPENING, *more]) + '\r\n'
     for image, boxes in findings:
-        place = image['id'], as_text(image['file_name']), image.get('frame'), image.get('seconds')
+        file = as_text(image.get('video', image['file_name']))
+        place = image['id'], file, image.get('frame'), image.get('seconds')
         for box in boxes:
             corners = (f'{corner:.2f}' for corner in box[:4])
-            yield _csv_line([*place, as_text(names[box.label]), f'{box.score:.6g}', *corners])
+            found = as_text(names[box.label]), f'{box.score:.6g}', *corners
+            yield _csv_line([*place, *found, *map(image.get, more)])
 
 
 def as_text(cell: str) -> str:

@@ -14,7 +14,7 @@ from .annotations import (
 )
 from .records import FilePath
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it names video frames apart; a file of photos alone is still of version 1
 
 
 def translate_detections(

@@ -158,7 +158,7 @@ def test_a_name_that_is_not_text_breaks_no_output(color_model, patches, film):
     save(patches, f'{name}.png')
     film('a.mp4', [patches]).rename(f'{name}.mp4')
     dataset = detect_photos('in', 'red', 'out', model=color_model())
-    assert file_names(dataset) == [f'{name}.mp4', f'{name}.png']
+    assert file_names(dataset) == [f'{name}.mp4#frame=0', f'{name}.png']
     line = r'in/caf\udce9\n.png: red 0.90'
     assert line in Path('out/summary.txt').read_text()
 
@@ -172,18 +172,22 @@ def test_a_video_beside_a_photo(color_model, patches, film):
 
     assert dataset['info']['settings']['frame_stride'] == 2
     assert [image['id'] for image in dataset['images']] == list(range(1, 32))
-    common = dict(file_name='in/a.mkv', width=200, height=100, picture='drawn/00001_a.mp4')
-    assert dataset['images'][5] == dict(common, id=6, frame=10, seconds=1.0)
+    common = dict(video='in/a.mkv', width=200, height=100, picture='drawn/00001_a.mp4')
+    assert dataset['images'][5] == dict(
+        common, id=6, file_name='in/a.mkv#frame=10', frame=10, seconds=1.0
+    )
     assert [box['image_id'] for box in dataset['annotations']] == [6, 7, 8, 10, 11, *range(26, 32)]
     assert {tuple(box['bbox']) for box in dataset['annotations']} == {(10, 20, 40, 40)}
     assert Path('out/summary.txt').read_text().splitlines() == [
         'Boxes above 0.3: 11. Photos: 1 with boxes, 0 without, 0 unreadable. '
         'Video frames: 10 with boxes, 20 without.',
         '  red: 11, in 11 of 31 images',
+        'Visits in videos: red 1.',
         '',
         'in/a.mkv: 30 frames examined',
         '  0:00:01.0 to 0:00:02.0  red (best 0.90)',
         '  0:00:05.0 to 0:00:05.8  red (best 0.90)',
+        '  visit 1: 0:00:01.2 to 0:00:05.8  red (best 0.90)',
         'in/b.png: red 0.90',
     ]
     assert (
@@ -205,7 +209,7 @@ def test_a_damaged_video_gives_what_it_has_and_says_so(color_model, patches, fil
     for path in (film('in/a.avi', [patches] * 20), film('in/b.mp4', [patches] * 20)):
         path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
     dataset = detect_photos('in', 'red', 'out', model=color_model(), frame_stride=4)
-    assert set(file_names(dataset)) == {'in/a.avi'} and 2 <= len(dataset['images']) <= 3
+    assert [image['video'] for image in dataset['images']] in (['in/a.avi'] * n for n in (2, 3))
     [cut], [unreadable] = dataset['info']['damaged'], dataset['info']['unreadable']
     assert (cut['file_name'], unreadable['file_name']) == ('in/a.avi', 'in/b.mp4')
     assert cut['error'].endswith('of 0:00:02.0') and cut['error'] in caplog.text

@@ -2,19 +2,12 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...formats import FilePath, read_json
-from ...formats.detection_files import (
-    COCO_SIGNATURE,
-    CSV_SIGNATURE,
-    Finding,
-    coco_pieces,
-    csv_pieces,
-)
 from ...media.footage import check_stride, count_images, list_files
 from ...prompts import Classes
 from ...storage import (
@@ -22,26 +15,19 @@ from ...storage import (
     OUTPUT_MARKER,
     PictureFolder,
     check_outputs,
-    write_together,
 )
 from ..inference.defaults import model_options
 from ..inference.inferencer import OVInferencer
 from ..inference.loop import ImageLoop, open_journal
 from ..inference.request import make_request
-from .run import DetectionRun, Source
-from .summary import SIGNATURE, Totals, describe_file, printable
+from .outputs import RESULTS_FILE, common_folder, output_signatures, write_outputs
+from .run import DetectionRun
+from .summary import Totals, describe_file
 
 logger = logging.getLogger(__name__)
 
-RESULTS_FILE, TABLE_FILE, SUMMARY_FILE = 'detections.json', 'detections.csv', 'summary.txt'
 JOURNAL_FILE = 'unfinished.journal'
-PICTURES_FOLDER = 'drawn'
-_SIGNATURES = {
-    RESULTS_FILE: COCO_SIGNATURE,
-    TABLE_FILE: CSV_SIGNATURE,
-    SUMMARY_FILE: SIGNATURE,
-    JOURNAL_FILE: JOURNAL_SIGNATURE,
-}
+PICTURES_FOLDER, FRAMES_FOLDER = 'drawn', 'frames'
 
 
 def run_detection(
@@ -57,6 +43,8 @@ def run_detection(
     calibration: FilePath | None = None,
     frame_stride: int = 1,
     draw: bool = True,
+    save_frames: bool = False,
+    format: str | None = None,
     on_file: Callable[[Iterable[str]], object] | None = None,
     **options: Any,
 ) -> Totals:
@@ -77,6 +65,8 @@ def run_detection(
         calibration: Likewise.
         frame_stride: Likewise.
         draw: Save a picture or video with boxes for each input.
+        save_frames: Save each examined frame of a video without boxes, as its ``file_name``.
+        format: With ``'megadetector'``, also write the file that Timelapse reads.
         on_file: Gets each file's lines of the summary as soon as that file is done.
         **options: The arguments of :class:`OVInferencer`, by default those of the calibration.
 
@@ -97,9 +87,14 @@ def run_detection(
     check_stride(frame_stride)
     frame_stride = int(frame_stride)  # JSON takes no NumPy number
     options = model_options(request, **options)
+    inputs = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     listing, out_dir = list_files(inputs), Path(out_dir)
+    signatures = {**output_signatures(format), JOURNAL_FILE: JOURNAL_SIGNATURE}
+    root = common_folder(inputs) if format else None
+    if save_frames:
+        check_outputs({}, listing.files, pictures=out_dir / FRAMES_FOLDER)
     check_outputs(
-        {out_dir / name: signature for name, signature in _SIGNATURES.items()},
+        {out_dir / name: signature for name, signature in signatures.items()},
         [
             *listing.files,
             classes if isinstance(classes, os.PathLike) else None,
@@ -118,7 +113,9 @@ def run_detection(
             logger.info('Continuing the unfinished run in %s', out_dir)
         request = request.as_begun(journal.settings)
         pictures = PictureFolder(out_dir / PICTURES_FOLDER / OUTPUT_MARKER, '*.jpg', '*.mp4')
-        run = DetectionRun(journal, inferencer, request, frame_stride, pictures, draw)
+        ledger = out_dir / FRAMES_FOLDER / OUTPUT_MARKER
+        frames = PictureFolder(ledger, '*.jpg') if save_frames else None
+        run = DetectionRun(journal, inferencer, request, frame_stride, pictures, draw, frames)
         sources, totals, next_id = [], Totals(request, listing.passed_over), 1
         with ImageLoop(journal, partial(count_images, listing.files, frame_stride)) as loop:
             for path in listing.files:
@@ -129,8 +126,9 @@ def run_detection(
                     on_file(describe_file(source, run.findings(source), request.names))
                 if source.error:
                     logger.warning('%s' if source.count else 'skipped %s', source.error)
-        _write_outputs(run, sources, totals, out_dir)
-        pictures.remove_stale()
+        write_outputs(run, sources, totals, out_dir, root)
+        for folder in filter(None, [pictures, frames]):
+            folder.remove_stale()
         journal.finish()
     return totals
 
@@ -144,39 +142,3 @@ def detect_photos(
     """Call :func:`run_detection`, and return the COCO data set that it wrote, all in memory."""
     run_detection(inputs, classes, out_dir, **options)
     return read_json(Path(out_dir, RESULTS_FILE))
-
-
-def _write_outputs(
-    run: DetectionRun, sources: Sequence[Source], totals: Totals, out_dir: Path
-) -> None:
-    request = run.request
-
-    def findings() -> Iterator[Finding]:
-        return (finding for source in sources for finding in run.findings(source))
-
-    def summary() -> Iterator[str]:
-        yield from totals.lines()
-        yield ''
-        for source in sources:
-            yield from describe_file(source, run.findings(source), request.names)
-            if source.error:
-                yield source.error
-
-    settings = dict(
-        run.inferencer.settings, per_class=request.per_class, score_thr=request.score_thr
-    )
-    settings.update(request.extras, **({'one_box': True} if request.one_box else {}))
-    if calibration := request.calibration:
-        settings.update(calibration=calibration.path, alarm_rate=calibration.alarm_rate)
-    info: dict = dict(settings=settings, unreadable=totals.unreadable)
-    if totals.passed_over:
-        info.update(passed_over=totals.passed_over)
-    if totals.frames:
-        info.update(settings=dict(settings, frame_stride=run.stride), damaged=totals.damaged)
-    write_together(
-        {
-            out_dir / RESULTS_FILE: coco_pieces(info, request.names, findings),
-            out_dir / TABLE_FILE: csv_pieces(request.names, findings()),
-            out_dir / SUMMARY_FILE: (f'{printable(line)}\n' for line in summary()),
-        }
-    )

@@ -1,24 +1,29 @@
 """Detect and draw file by file, with each result in a journal before the next is begun."""
 
+import io
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from PIL import Image
 
 from ...formats.detection_files import Box, Finding
+from ...media.exif import capture_time
 from ...media.footage import Footage
 from ...media.video import Frame, is_video, write_video
+from ...media.views import is_familiar
 from ...storage import Journal, PictureFolder, digest, picture_name
 from ...visualization.boxes import draw_detections, to_jpeg
 from ..inference.boxes import to_boxes, to_instances
 from ..inference.inferencer import OVInferencer
 from ..inference.loop import ImageLoop, Task
 from ..inference.request import Request
+from .visits import Span, VisitCounter, tracking_request
 
 
 @dataclass(slots=True)
@@ -32,6 +37,10 @@ class Source:
         picture: The name of its drawn picture or video, or None if nothing is drawn.
         count: How many of its frames have a result.
         error: Why the file, or a part of it, was unreadable.
+        time: When a photo was taken, if it says so.
+        burst: The number of its burst, from 1, once all files are done.
+        fps: A video's frame rate.
+        visits: Those in a video.
     """
 
     path: Path
@@ -40,6 +49,10 @@ class Source:
     picture: str | None
     count: int = 0
     error: str | None = None
+    time: datetime | None = None
+    burst: int | None = None
+    fps: float = 0
+    visits: Sequence[Span] = ()
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,7 @@ class DetectionRun:
         stride: The frame stride of videos.
         pictures: Receives the drawn pictures and videos.
         draw: Save a picture or video with boxes for each input.
+        frames: If given, receives each examined frame of a video, without boxes.
     """
 
     journal: Journal
@@ -61,51 +75,75 @@ class DetectionRun:
     stride: int
     pictures: PictureFolder
     draw: bool
+    frames: PictureFolder | None = None
 
     def process(self, loop: ImageLoop, path: Path, first_id: int) -> Source:
         """Do whatever is left to do for a file."""
-        picture = picture_name(first_id, path, '.mp4' if is_video(path) else '.jpg')
+        video = is_video(path)
+        picture = picture_name(first_id, path, '.mp4' if video else '.jpg')
         source = Source(path, _file_key(path), first_id, picture if self.draw else None)
+        source.time = None if video else capture_time(path)
         if done := self.journal.get(f'{source.key}/{source.picture}'):
-            count, stamp = json.loads(done)
-            if not self.draw or self.pictures.keep(picture, stamp):
-                source.count = count
+            count, stamp, *of_video = json.loads(done)
+            # An older journal has no visits, and clean frames are not in it.
+            whole = not video or (of_video and self.frames is None)
+            if whole and (not self.draw or self.pictures.keep(picture, stamp)):
+                source.count, (source.fps, visits) = count, of_video or (0, [])
+                source.visits = [Span(*visit) for visit in visits]
                 loop.skip(count)
                 return source
 
         # Half a video cannot be added to, so it is drawn anew; its stored results are used.
         footage = Footage(path, self.stride)
         if first := next(footage, None):
-            frames = enumerate(itertools.chain([first], footage))
-            tasks = (Task(f'{source.key}/{number}', frame) for number, frame in frames)
-            with self._canvas(source.picture, first) as draw:
-                for task, answer in loop.run(tasks, self._ask):
-                    draw(task.image, self._parse(answer)[1])
-                    source.count += 1
+            self._examine(loop, source, first, footage)
         source.error = footage.error
         if not source.error:  # an error may pass, so it is not stored
-            state = json.dumps([source.count, self.pictures.stamps.get(picture)])
-            self.journal.put(f'{source.key}/{source.picture}', state.encode())
+            state = [source.count, self.pictures.stamps.get(picture), source.fps, source.visits]
+            self.journal.put(f'{source.key}/{source.picture}', json.dumps(state).encode())
         return source
 
     def findings(self, source: Source) -> Iterator[Finding]:
         """Yield the COCO record and the boxes of each image of a processed file."""
         picture = source.picture and f'{self.pictures.folder.name}/{source.picture}'
         for number in range(source.count):
-            fields, boxes = self._parse(self.journal.get(f'{source.key}/{number}') or b'')
+            fields, boxes = _parse(self.journal.get(f'{source.key}/{number}') or b'')
             image = dict(id=source.first_id + number, file_name=str(source.path), **fields)
-            yield dict(image, picture=picture), boxes
+            if 'frame' in fields:  # readers of COCO tell images apart by file_name
+                name = self.frames and self.frames.folder / _frame_name(source, number)
+                name_in_video = f'{source.path}#frame={fields["frame"]}'
+                image.update(file_name=str(name or name_in_video), video=str(source.path))
+            if source.time:
+                image.update(date_captured=str(source.time), burst=source.burst)
+            yield dict(image, picture=picture), self._kept(boxes)
+
+    def _examine(self, loop: ImageLoop, source: Source, first: Frame, rest: Footage) -> None:
+        frames = enumerate(itertools.chain([first], rest))
+        tasks = (Task(f'{source.key}/{number}', frame) for number, frame in frames)
+        counter = VisitCounter(self.request)
+        with self._canvas(source.picture, first) as draw:
+            for (_, frame), answer in loop.run(tasks, self._ask):
+                boxes = _parse(answer)[1]
+                draw(frame, self._kept(boxes))
+                if frame.index is not None:
+                    counter.add(frame, boxes)
+                    if self.frames:
+                        self.frames.write(_frame_name(source, source.count), _clean_jpeg(frame))
+                source.count += 1
+        source.fps, source.visits = first.fps, counter.finish()
 
     def _ask(self, frame: Frame) -> bytes:
-        boxes = to_boxes(self.inferencer.predict(frame, self.request).pred_instances)
+        request = self.request if frame.index is None else tracking_request(self.request)
+        boxes = to_boxes(self.inferencer.predict(frame, request).pred_instances)
         height, width = frame.image.shape[:2]
-        return json.dumps([dict(width=width, height=height, **frame.place), boxes]).encode()
+        fields = dict(width=width, height=height, **frame.place)
+        if request.calibration and not is_familiar(frame.image, request.calibration.views):
+            fields.update(unfamiliar=True)
+        return json.dumps([fields, boxes]).encode()
 
-    def _parse(self, answer: bytes) -> Finding:
-        fields, rows = json.loads(answer)
-        boxes = [Box(*row) for row in rows]
-        # A journal of 0.3.0 also holds the boxes that a calibration's `rest_thr` drops.
-        return fields, boxes[: self.request.num_kept([box.score for box in boxes])]
+    def _kept(self, boxes: list[Box]) -> list[Box]:
+        """Drop the weaker boxes that the journal holds: they only continue visits."""
+        return boxes[: self.request.num_kept([box.score for box in boxes])]
 
     @contextmanager
     def _canvas(self, name: str | None, first: Frame) -> Iterator[Callable]:
@@ -124,6 +162,22 @@ class DetectionRun:
                 write_video(partial, first.fps / self.stride) as add,
             ):
                 yield lambda *found: add(drawn(*found))
+
+
+def _parse(answer: bytes) -> Finding:
+    fields, rows = json.loads(answer)
+    return fields, [Box(*row) for row in rows]
+
+
+def _frame_name(source: Source, number: int) -> str:
+    return picture_name(source.first_id + number, source.path, '.jpg')
+
+
+def _clean_jpeg(frame: Frame) -> bytes:
+    """Compress lightly, since compression changes scores."""
+    picture, buffer = Image.fromarray(frame.image[..., ::-1]), io.BytesIO()
+    picture.save(buffer, 'JPEG', quality=95, subsampling=0)
+    return buffer.getvalue()
 
 
 def _file_key(path: Path) -> str:

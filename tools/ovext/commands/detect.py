@@ -44,19 +44,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='examine every N-th frame of a video (default: %(default)s)',
     )
     add('--no-draw', action='store_true', help='write no pictures or videos')
+    add('--save-frames', action='store_true', help='write the examined frames too, without boxes')
+    add('--format', choices=['megadetector'], help='also write the file that Timelapse reads')
     add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     options = {**request_options(args), **model_options(args)}
     with lasting_imports():
-        from mmdet_ovext.apis.detect.command import (
-            PICTURES_FOLDER,
-            RESULTS_FILE,
-            SUMMARY_FILE,
-            TABLE_FILE,
-            run_detection,
-        )
+        from mmdet_ovext.apis.detect.command import FRAMES_FOLDER, PICTURES_FOLDER, run_detection
+        from mmdet_ovext.apis.detect.outputs import output_signatures
 
     totals = run_detection(
         args.inputs,
@@ -65,14 +62,15 @@ def run(args: argparse.Namespace) -> int:
         calibration=args.calibration,
         frame_stride=args.frame_stride,
         draw=not args.no_draw,
+        save_frames=args.save_frames,
+        format=args.format,
         on_file=say,
         **options,
     )
     written = [
-        RESULTS_FILE,
-        TABLE_FILE,
-        SUMMARY_FILE,
+        *output_signatures(args.format),
         *[f'{PICTURES_FOLDER}/'] * (not args.no_draw),
+        *[f'{FRAMES_FOLDER}/'] * args.save_frames,
     ]
     say([*totals.lines(), f'Wrote to {args.out}: {", ".join(written)}'])
     return SOME_UNREADABLE if totals.unreadable or totals.damaged else 0
