@@ -28,8 +28,10 @@ from ..storage import (
 from ..visualization.curves import benchmark_plots
 from .inference.inferencer import OVInferencer
 from .inference.loop import open_journal
+from .inference.outside import Detector
 from .inference.probing import (
     answer_probes,
+    answer_probes_outside,
     describe_sinks,
     journal_settings,
     prompts_digest,
@@ -50,6 +52,7 @@ def run_benchmark(
     source: ProbeSource,
     out_dir: FilePath,
     *,
+    detectors: Mapping[str, Detector] | None = None,
     results: Mapping[str, FilePath] | None = None,
     asked: FilePath | None = None,
     sinks: Sequence[int] = (),
@@ -64,9 +67,12 @@ def run_benchmark(
     a call with further models runs only those. An unusable photo is left out of every row.
 
     Args:
-        models: Each gets a row without sinks and, if it takes them, one per sink setting.
+        models: Each gets a row without sinks and, if it takes them, one per sink setting. The
+            config of a closed-set detector serves too, if it has a label for every class.
         source: The data.
         out_dir: Receives ``OUTPUTS`` and ``answers/``.
+        detectors: Further rows by name, each from a function ``(image, name)``. It gets upright
+            uint8 BGR pixels and one class, and returns rows of x1, y1, x2, y2 and score.
         results: Further rows by name, each from a file that ``score_results`` reads.
         asked: For those files, as for ``score_results``.
         sinks: Numbers of sinks. Every combination with the next two is run; an empty one stands for
@@ -82,11 +88,12 @@ def run_benchmark(
     Raises:
         ValueError: An input is malformed, or ``out_dir`` has a model's answers for other settings.
     """
-    folder, results = Path(out_dir), results or {}
-    named = _name_models([models] if isinstance(models, str | os.PathLike) else models, results)
+    folder, detectors, results = Path(out_dir), detectors or {}, results or {}
+    models = [models] if isinstance(models, str | os.PathLike) else models
+    named = _name_models(models, [*detectors, *results])
     check_resamples(resamples, least=0)
-    data = open_probe_set(source, with_files=bool(named))
-    _check_paths(named, results, data, folder)
+    data = open_probe_set(source, with_files=bool(named or detectors))
+    _check_paths(named, detectors, results, data, folder)
 
     rows: list[dict] = []
     unusable: dict[ImageId, str] = {}
@@ -102,6 +109,11 @@ def run_benchmark(
             rows.append(
                 dict(name=title, model=name, sinks=variant, journal=path, settings=journal.settings)
             )
+    for name, detector in detectors.items():
+        settings, path = dict(function=name, prompts=prompts_digest(data)), _journal_path(name)
+        with open_journal(folder / path, settings) as journal:
+            unusable |= answer_probes_outside(name, detector, data, journal)
+        rows.append(dict(name=name, model=name, sinks=None, journal=path, settings=settings))
     for name, file in results.items():
         row = dict(name=name, model=name, sinks=None, results=os.path.abspath(file))
         rows.append(
@@ -121,18 +133,20 @@ def run_benchmark(
     return summary
 
 
-def _name_models(models: Sequence[Model], results: Mapping[str, FilePath]) -> dict[str, tuple]:
+def _name_models(models: Sequence[Model], others: Sequence[str]) -> dict[str, tuple]:
     """Name each (model, weights) briefly, or in full where that would not tell two apart."""
+    if function := next(filter(callable, models), None):
+        raise ValueError(f"a function needs a name: give detectors={{'NAME': {function!r}}}")
     pairs = [model if isinstance(model, tuple) else (model, None) for model in models]
-    if not pairs and not results:
+    if not pairs and not others:
         raise ValueError('there is nothing to benchmark: give a model (--model) or --results')
     brief = [Path(model).name.removesuffix('.py') for model, _ in pairs]
     names = [
         name if brief.count(name) == 1 else f'{model} ({weights})' if weights else str(model)
         for name, (model, weights) in zip(brief, pairs, strict=True)
     ]
-    places = Counter(map(_journal_path, [*names, *results]))
-    for name in (*names, *results):
+    places = Counter(map(_journal_path, [*names, *others]))
+    for name in (*names, *others):
         if (count := places[_journal_path(name)]) > 1:
             raise ValueError(f'{count} rows would be named {name!r}, or nearly so: give each once')
     return dict(zip(names, pairs, strict=True))
@@ -143,15 +157,22 @@ def _journal_path(name: str) -> str:
 
 
 def _check_paths(
-    models: Mapping[str, tuple], results: Mapping[str, FilePath], data: ProbeSet, folder: Path
+    models: Mapping[str, tuple],
+    detectors: Mapping[str, Detector],
+    results: Mapping[str, FilePath],
+    data: ProbeSet,
+    folder: Path,
 ) -> None:
     """Fail now, and not hours later, if an input is missing or in an output's place."""
+    for name, detector in detectors.items():
+        if not callable(detector):
+            raise ValueError(f'detectors[{name!r}] must be a function of an image and a class name')
     for file in results.values():
         if not os.path.isfile(file):
             raise FileNotFoundError(f'{file}: no such file')
     inputs = [*data.source.files(), *results.values()]
     inputs += [resolve_model(*pair).weights for pair in models.values()]
-    if models:
+    if models or detectors:
         photos = (data.photo(probe.image_id) for probe in data.probes)
         inputs += [photo for photo in photos if photo.name in OUTPUTS]
     signatures: dict[str, Signature] = {
@@ -159,7 +180,7 @@ def _check_paths(
         'table.md': rb'\n## All prompts\r?\n\r?\n\d+ images, ',
         'table.csv': rb'\A\xef\xbb\xbfmodel,num_sinks,init,discard,split,',
         **dict.fromkeys(PLOTS, lambda _: (folder / SUMMARY).exists()),  # they are written after it
-        **dict.fromkeys(map(_journal_path, models), JOURNAL_SIGNATURE),
+        **dict.fromkeys(map(_journal_path, [*models, *detectors]), JOURNAL_SIGNATURE),
     }
     check_outputs({folder / name: signature for name, signature in signatures.items()}, inputs)
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
 import yaml
@@ -15,6 +16,7 @@ from ..checkpoints.repository import HUB_PREFIX, is_repository
 from ..paths import resource_path
 
 DEFAULT_MODEL = 'owlvit-b32'
+MMDET_PREFIX = 'mmdet::'
 DEFAULT_SCORE_THR = 0.3  # mmdet's own
 DEFAULT_SMALLEST_OBJECT = 0.05  # 40 pixels in the usual input of 800
 
@@ -67,6 +69,7 @@ class ModelSpec:
 def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = None) -> ModelSpec:
     """Look a model up in ``model-index.yml``, by name or by config file, or read any other config.
 
+    ``mmdet::PATH`` is one of the configs that are installed with mmdet, as in a ``_base_``.
     The weights are ``weights`` if given, else the index's, else the config's ``load_from``. The
     score threshold is the index's, else the config's ``default_score_thr``.
 
@@ -78,6 +81,10 @@ def resolve_model(model: str | os.PathLike, weights: str | os.PathLike | None = 
     by_config = {(root / entry['Config']).resolve(): entry for entry in entries.values()}
 
     config_file = root / entries[model]['Config'] if model in entries else Path(model)
+    if str(model).startswith(MMDET_PREFIX):
+        config_file = Path(
+            str(files('mmdet')), '.mim/configs', str(model).removeprefix(MMDET_PREFIX)
+        )
     if config_file.suffix != '.py':
         raise ValueError(
             f'unknown model {str(model)!r}: give one of {", ".join(entries)}, or a .py config'

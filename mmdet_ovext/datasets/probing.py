@@ -11,14 +11,18 @@ from mmengine.logging import print_log
 
 from ..formats import ProbeSource, find_photos, read_probe_set, require_negative_prompt
 
+#: What detectors, metrics and hooks read of an item.
+SAMPLE_KEYS = ('img_id', 'img_path', 'text', 'per_class', 'prompt_cat_ids', 'prompt_positive')
+
 
 @DATASETS.register_module()
 class ProbingDataset(BaseDetDataset):
     """Annotations or POPE's questions as one item per image, with one class per prompt.
 
     Besides mmdet's usual fields, an item has ``text`` (the class names to ask for), ``per_class``
-    (true), and for each name its ``prompt_cat_ids`` and ``prompt_positive`` entry. Images without
-    boxes are kept. :func:`~mmdet_ovext.formats.list_probes` gives the rule for the prompts.
+    (true), and for each name its ``prompt_cat_ids`` and ``prompt_positive`` entry. They reach
+    the sample whatever the pipeline's ``meta_keys``. Images without boxes are kept.
+    :func:`~mmdet_ovext.formats.list_probes` gives the rule for the prompts.
 
     Args:
         pope: POPE's question files, or the folder of its three COCO files, under ``data_root``.
@@ -45,7 +49,19 @@ class ProbingDataset(BaseDetDataset):
         self.negatives_per_image = negatives_per_image
         self.seed = seed
         kwargs.setdefault('data_prefix', {'img': ''})
+        if kwargs.get('caption_prompt'):
+            raise ValueError('ProbingDataset asks for the class names alone: remove caption_prompt')
         super().__init__(**kwargs)
+
+    def prepare_data(self, idx: int) -> Any:
+        """Run the pipeline, then add the fields that it did not pack."""
+        item = self.get_data_info(idx)
+        fields = {key: item[key] for key in SAMPLE_KEYS}
+        packed = self.pipeline(item)
+        samples = (packed or {}).get('data_samples', [])
+        for sample in samples if isinstance(samples, list) else [samples]:  # TestTimeAug: a list
+            sample.set_metainfo({key: fields[key] for key in fields if key not in sample})
+        return packed
 
     def full_init(self) -> None:
         """Load the items, and fail before inference if those chosen have no negative prompt."""
@@ -60,7 +76,7 @@ class ProbingDataset(BaseDetDataset):
         """Return one item per image that has a prompt."""
         source = ProbeSource(
             self.ann_file,
-            images=self.data_prefix['img'],
+            images=self.data_prefix.get('img'),  # the config of a VOCDataset has none
             pope=[osp.join(self.data_root or '', path) for path in self.pope],
             classes=self._metainfo.get('classes'),
             available_only=self.available_only,

@@ -17,6 +17,10 @@ from ..formats.results import SIGNATURE
 from ..storage import check_outputs
 from .matching import GroundTruth
 
+# mmengine merges an evaluator's dict into that of the base config, such as mmdet's CocoMetric,
+# LVISMetric or VOCMetric. These of their options have no bearing on our metrics.
+_INHERITED_OPTIONS = ('metric', 'classwise', 'eval_mode', 'backend_args')
+
 
 class AnswerMetric(BaseMetric):
     """Base of the metrics that keep one ``(image id, answers)`` record per dataset item.
@@ -36,7 +40,9 @@ class AnswerMetric(BaseMetric):
     ) -> None:
         if outfile is not None and os.path.isdir(outfile):
             raise ValueError(f'outfile {outfile} is a folder; give the name of a JSON file')
-        super().__init__(**kwargs)
+        if kwargs.pop('format_only', False):
+            raise ValueError(f'{type(self).__name__} needs annotations: remove format_only')
+        super().__init__(**{k: v for k, v in kwargs.items() if k not in _INHERITED_OPTIONS})
         self.outfile = outfile
         self._follows_dataset = ann_file is None
         if ann_file is not None:
@@ -51,7 +57,10 @@ class AnswerMetric(BaseMetric):
         self._dataset_meta = meta
         if self._follows_dataset:
             if 'ann_file' not in meta:
-                raise ValueError(f'{type(self).__name__} needs an ann_file with this dataset')
+                raise ValueError(
+                    f"{type(self).__name__} needs an ann_file with this dataset: the dataset's "
+                    'own, with its data_root in front'
+                )
             self.read_truth(meta['ann_file'])
 
     def read_truth(self, ann_file: str) -> None:

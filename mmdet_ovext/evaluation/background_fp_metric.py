@@ -11,19 +11,26 @@ from ..formats import Answer, require_negative_prompt
 from ..formats.asked import SIGNATURE, companion_path, write_companion
 from .answer_metric import AnswerMetric
 from .background_fp import background_fp_metrics
+from .closed_set import ClosedSetPrompts
 from .formatting import format_scores
+
+_HOW_TO_PROBE = (
+    "A detector that takes class names needs the dataset type 'ProbingDataset', and mmdet's own "
+    "GroundingDINO and GLIP also test_cfg=dict(type='PerClassTestLoop')"
+)
 
 
 @METRICS.register_module()
 class BackgroundFPMetric(AnswerMetric):
     """AP at 0.01, 0.05, 0.1 and 0.25 false positives per negative prompt.
 
-    It scores the items of a ``ProbingDataset``. Besides ``pred_instances``, a sample needs the
-    metainfo ``img_id``, ``prompt_cat_ids``, ``prompt_positive`` and ``answered_per_class``. True
-    boxes come from the file, so dumped samples can be scored offline.
+    It scores a detector that takes class names on a ``ProbingDataset``, if the detector confirms
+    with ``answered_per_class`` that each class had a prompt of its own. It scores a closed-set
+    detector on mmdet's ``CocoDataset``, ``LVISV1Dataset`` or ``VOCDataset``. True boxes come from
+    the file, so dumped samples can be scored offline.
 
     Args:
-        ann_file: Annotations in any format that is read, by default the dataset's.
+        ann_file: Annotations in any format that is read, by default the ``ProbingDataset``'s.
         outfile: Where to write all boxes as a COCO results list, for ``ovext score``. Without it,
             only the scores of negative prompts are kept in memory.
         **kwargs: Options of mmengine's ``BaseMetric``.
@@ -37,8 +44,15 @@ class BackgroundFPMetric(AnswerMetric):
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         """Keep one record per image."""
+        if not self.results:  # the start of a run, which may have another dataset
+            self._closed_set: ClosedSetPrompts | None = None
         for sample in data_samples:
-            self._check_fields(sample)
+            if 'img_id' not in sample:
+                raise ValueError("BackgroundFPMetric needs 'img_id' in PackDetInputs' meta_keys")
+            if _was_prompted(sample):
+                self._check_protocol(sample)
+            else:
+                sample = self._as_prompted(sample)
             answers = self.sample_answers(sample, sample['prompt_cat_ids'])
             self._check_prompts(sample, answers)
             if self.outfile is None:
@@ -64,19 +78,24 @@ class BackgroundFPMetric(AnswerMetric):
         if self.outfile is not None:
             write_companion(self.outfile, (answer.prompt for answer in answers), self._names)
 
-    def _check_fields(self, sample: dict) -> None:
-        for key in ('img_id', 'prompt_cat_ids', 'prompt_positive'):
-            if key not in sample:
-                raise ValueError(
-                    f'BackgroundFPMetric needs {key!r} in each sample: use ProbingDataset, and '
-                    'list the key in the meta_keys of PackDetInputs'
-                )
+    def _as_prompted(self, sample: dict) -> dict:
+        if self._closed_set is None:
+            self._closed_set = ClosedSetPrompts(self.annotations, self.ann_file, self.dataset_meta)
+        try:
+            return self._closed_set.rewrite(sample)
+        except ValueError as error:
+            raise ValueError(f'{self.describe(sample)}: {error}') from None
+
+    def _check_protocol(self, sample: dict) -> None:
         if not sample.get('answered_per_class'):
             raise ValueError(
-                f'{self.describe(sample)}: the detector does not ask one class per prompt (the '
-                "sample has no 'answered_per_class'); use a detector of mmdet_ovext, and list "
-                "'text' and 'per_class' in the meta_keys of PackDetInputs"
+                f'{self.describe(sample)}: the detector does not ask one class per prompt, and '
+                f'all classes together is another protocol. {_HOW_TO_PROBE}. A closed-set '
+                "detector keeps mmdet's dataset, without return_classes"
             )
+        for key in ('prompt_cat_ids', 'prompt_positive'):
+            if key not in sample:
+                raise ValueError(f'BackgroundFPMetric needs {key!r} in a sample. {_HOW_TO_PROBE}')
 
     def _check_prompts(self, sample: dict, answers: list[Answer]) -> None:
         for answer, positive in zip(answers, sample['prompt_positive'], strict=True):
@@ -90,3 +109,9 @@ class BackgroundFPMetric(AnswerMetric):
                 f'{self.describe(sample)}: {problem}; give the metric the same ann_file as the '
                 'dataset'
             )
+
+
+def _was_prompted(sample: dict) -> bool:
+    """Tell whether the detector was given class names, so that its scores may depend on them."""
+    signs = ('text', 'texts', 'token_positive_map', 'prompt_cat_ids', 'answered_per_class')
+    return any(key in sample for key in signs) or 'label_names' in sample['pred_instances']

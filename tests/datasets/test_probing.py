@@ -6,8 +6,6 @@ from mmdet.registry import DATASETS
 from mmengine.registry import DefaultScope
 from PIL import Image
 
-META_KEYS = ('img_id', 'ori_shape', 'text', 'per_class', 'prompt_cat_ids', 'prompt_positive')
-
 
 @pytest.fixture
 def build(tmp_path):
@@ -38,13 +36,14 @@ def test_items_carry_their_prompts_through_the_pipeline(build):
         pipeline=[
             dict(type='LoadImageFromFile'),
             dict(type='LoadAnnotations'),
-            dict(type='PackDetInputs', meta_keys=META_KEYS),
+            dict(type='PackDetInputs', meta_keys=('ori_shape',)),
         ]
     )
     assert dataset.metainfo['classes'] == ('dog', 'cat', 'bus')
     full, empty = (dataset[index]['data_samples'] for index in range(len(dataset)))
     assert full.metainfo == dict(
         img_id=1,
+        img_path=dataset.get_data_info(0)['img_path'],
         ori_shape=(6, 8),
         text=('dog', 'cat', 'bus'),
         per_class=True,
@@ -55,6 +54,23 @@ def test_items_carry_their_prompts_through_the_pipeline(build):
     assert full.ignored_instances.labels.tolist() == [1]
     assert empty.prompt_positive == (False, False, False)
     assert [dataset.get_data_info(0)[key] for key in ('height', 'width')] == [6, 8]
+
+
+def test_prompts_reach_each_augmented_sample_and_packed_fields_stay(build):
+    def rename(item):
+        return dict(item, text=('hound', 'cat', 'bus'))
+
+    flips = [dict(type='RandomFlip', prob=prob) for prob in (0.0, 1.0)]
+    pack = dict(type='PackDetInputs', meta_keys=('text', 'flip'))
+    augment = dict(type='TestTimeAug', transforms=[flips, [pack]])
+    samples = build(pipeline=[dict(type='LoadImageFromFile'), rename, augment])[0]['data_samples']
+    found = [(sample.flip, sample.text[0], sample.prompt_cat_ids) for sample in samples]
+    assert found == [(False, 'hound', (9, 4, 6)), (True, 'hound', (9, 4, 6))]
+
+
+def test_mmdets_longer_prompts_are_not_dropped_silently(build):
+    with pytest.raises(ValueError, match='remove caption_prompt'):
+        build(return_classes=True, caption_prompt=dict(dog=dict(prefix='a small ')))
 
 
 def test_drawn_negatives_do_not_depend_on_the_subset(build):

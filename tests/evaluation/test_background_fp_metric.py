@@ -121,7 +121,7 @@ def set_first(key, value):
     ('spoil', 'message'),
     [
         (lambda s: s.pop('answered_per_class'), 'does not ask one class per prompt'),
-        (lambda s: s.pop('prompt_cat_ids'), "needs 'prompt_cat_ids'.*meta_keys"),
+        (lambda s: s.pop('prompt_cat_ids'), "needs 'prompt_cat_ids'.*ProbingDataset"),
         (lambda s: s.update(img_id=999), r'ann\.json: image 999.*unknown image id'),
         (lambda s: s.update(ori_shape=(16, 20)), 'is 20 x 16 pixels, but annotated as 16 x 16'),
         (lambda s: s.update(prompt_cat_ids=(99, 2, 30, 0, 11)), 'unknown category id 99'),

@@ -20,8 +20,10 @@ from mmengine.registry import DefaultScope
 
 from ...checkpoints.building import build_with_weights
 from ...datasets.transforms.sink_prompt import SinkPromptTransform
+from ...models.grounding.stock import allow_published_keys, is_stock_grounding, predict_stock
 from ...prompts import plain_name
 from ..model_index import DEFAULT_MODEL, resolve_model
+from .closed_set import answer_names, closed_set_classes
 from .devices import keep_in_fp32, usable_device
 from .fingerprint import config_digest, files_digest, reference_picture, weights_digest
 from .pipeline import build_pipeline, override_sinks
@@ -60,7 +62,9 @@ class LoadedModel:
             )
             state = spec.read_weights()  # first, so that weights out of reach fail quickly
             detector = build_with_weights(  # mmdet's detectors write to their config
-                lambda: MODELS.build(copy.deepcopy(spec.config.model)), state, spec.weights
+                lambda: allow_published_keys(MODELS.build(copy.deepcopy(spec.config.model))),
+                state,
+                spec.weights,
             )
             self._vocabulary, self._noted = spec.vocabulary(), set[str]()
         self.model = revert_sync_batchnorm(detector).to(self.device).eval()
@@ -85,6 +89,15 @@ class LoadedModel:
             sinks=sinks if sinks and sinks['num_sinks'] else None,
             **({'files': files} if files else {}),
         )
+
+    @cached_property
+    def closed_set(self) -> tuple[str, ...] | None:
+        """The name of each label of a closed-set detector, or None if it takes class names."""
+        ours = any(kind.__module__.startswith('mmdet_ovext.') for kind in type(self.model).__mro__)
+        if ours or is_stock_grounding(self.model):
+            return None
+        with _building(self._config):
+            return closed_set_classes(self._config, self.model)
 
     def identity(self) -> dict:
         """Return what taught tensors depend on. It is an error if the model cannot be taught."""
@@ -118,11 +131,27 @@ class LoadedModel:
         self, image: np.ndarray, request: Request, precision: str | None = None, **fields: Any
     ) -> DetDataSample:
         """Return all that the detector answers to a request's prompt. ``fields`` are metainfo."""
+        return self._checked(self._predict(image, request, precision, **fields), request.per_class)
+
+    def probe(self, image: np.ndarray, names: tuple[str, ...]) -> DetDataSample:
+        """Answer a benchmark's prompts: each name alone, or a closed-set detector's boxes of it."""
+        sample = self._predict(image, Request(names, per_class=True))
+        if self.closed_set is None or 'label_names' in sample.pred_instances:
+            return self._checked(sample, per_class=True)
+        sample.pred_instances = answer_names(sample.pred_instances, self.closed_set, names)
+        return self._checked(sample, per_class=False)
+
+    def _predict(
+        self, image: np.ndarray, request: Request, precision: str | None = None, **fields: Any
+    ) -> DetDataSample:
         inputs, sample = self.prepare(image, request.prompt, request.per_class)
         sample.set_metainfo(request.sample_fields | fields)
         with self.running(precision):
-            [sample] = self.model(inputs[None], [sample], mode='predict')
-        return self._checked(sample, request.per_class)
+            if is_stock_grounding(self.model):
+                predict_stock(self.model, inputs, sample)
+            else:
+                [sample] = self.model(inputs[None], [sample], mode='predict')
+        return sample
 
     def compare_sinks(
         self,

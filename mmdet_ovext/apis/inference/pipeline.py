@@ -12,12 +12,17 @@ from ...datasets.transforms.sink_prompt import SinkPromptTransform
 META_KEYS = ('ori_shape', 'img_shape', 'scale_factor', 'text', 'per_class', 'custom_entities')
 
 
-def pipeline_steps(config: Config) -> list[dict]:
-    """Return the steps of ``test_dataloader``'s pipeline, as the config has them."""
+def dataset_config(config: Config) -> dict:
+    """Return the settings of ``test_dataloader``'s dataset, or of the first that it wraps."""
     dataset = config.test_dataloader.dataset
     while 'dataset' in dataset or 'datasets' in dataset:  # a wrapper, such as ConcatDataset
         dataset = dataset['dataset'] if 'dataset' in dataset else dataset['datasets'][0]
-    return dataset.get('pipeline', [])
+    return dataset
+
+
+def pipeline_steps(config: Config) -> list[dict]:
+    """Return the steps of ``test_dataloader``'s pipeline, as the config has them."""
+    return dataset_config(config).get('pipeline', [])
 
 
 def build_pipeline(config: Config) -> Compose:

@@ -8,6 +8,14 @@ from .frozen_bert import FrozenBert
 from .glip import SinkGLIP
 from .grounding_dino import SinkGroundingDINO
 from .sink_detector import SinkDetector
+from .stock import PerClassTestLoop
 from .text_encoder import BlockBert
 
-__all__ = ['BlockBert', 'FrozenBert', 'SinkDetector', 'SinkGLIP', 'SinkGroundingDINO']
+__all__ = [
+    'BlockBert',
+    'FrozenBert',
+    'PerClassTestLoop',
+    'SinkDetector',
+    'SinkGLIP',
+    'SinkGroundingDINO',
+]

@@ -34,7 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group = parser.add_argument_group('models')
     add = group.add_argument
-    add('--model', nargs='+', action='extend', default=[], metavar='M', help='names or configs')
+    add(
+        '--model',
+        nargs='+',
+        action='extend',
+        default=[],
+        metavar='M',
+        help="names or configs, mmdet's own too (mmdet::PATH)",
+    )
     add('--weights', action=_Weights, metavar='W', help='of the model before it, if not its own')
     add(
         '--results',
