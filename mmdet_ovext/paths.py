@@ -21,3 +21,8 @@ def resource_path(relative: str) -> Path:
 def config_path(relative: str) -> str:
     """Return a shipped config, given its path below ``configs/``, as a string for ``_base_``."""
     return str(resource_path(f'configs/{relative}'))
+
+
+def defined_here(kind: type) -> bool:
+    """Tell whether a class, or one of its bases, comes from this package."""
+    return any(base.__module__.startswith(f'{__package__}.') for base in kind.__mro__)

@@ -17,6 +17,7 @@ from . import (
     cpu_amp,
     cpu_ranks,
     inferencer_loader,
+    inferencer_texts,
     lvis_float,
     mmcv_ext,
     mps_device,
@@ -36,6 +37,7 @@ _GAPS = (
     cpu_amp,
     lvis_float,
     inferencer_loader,
+    inferencer_texts,
 )
 
 #: Whether each repair, by module name, was needed on this stack.
