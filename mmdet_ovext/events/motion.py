@@ -38,14 +38,17 @@ class MotionGate:
     Args:
         zones: From ``check_zones``. Motion and boxes elsewhere are left out.
         min_object: The size in pixels of the smallest objects, which sets how fine motion is seen.
+        period: The least seconds between two looks.
 
     Attributes:
         moved: Where the latest frame differs from that of the previous look.
         is_due: Whether enough time had passed for the latest frame to be examined at all.
     """
 
-    def __init__(self, zones: Zones = (), min_object: int | None = None) -> None:
-        self.zones, self.min_object = zones, min_object
+    def __init__(
+        self, zones: Zones = (), min_object: int | None = None, period: float = PERIOD
+    ) -> None:
+        self.zones, self.min_object, self.period = zones, min_object, period
         self.moved: tuple[Rectangle, ...] = ()
         self.is_due = False
         self._size = (0, 0)
@@ -56,7 +59,7 @@ class MotionGate:
 
     def wants(self, seconds: float, image: np.ndarray) -> bool:
         """Take the next frame, as BGR pixels, and tell whether the model should see it."""
-        self.is_due = seconds - self._seconds >= PERIOD - 0.002  # times are rounded
+        self.is_due = seconds - self._seconds >= self.period - 0.002  # times are rounded
         if not self.is_due:
             return False
         step, self._seconds = min(seconds - self._seconds, 2.0), seconds

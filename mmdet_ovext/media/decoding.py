@@ -84,6 +84,24 @@ def _open(path: str | os.PathLike) -> av.container.InputContainer:
         return av.open(name, 'r', **options)
 
 
+def to_pixels(
+    frame: av.VideoFrame, reformatter: VideoReformatter, size: tuple[int, int] | None = None
+) -> np.ndarray:
+    """Return a frame as upright BGR pixels, scaled to a width and height if those are given."""
+    check_size(frame.width, frame.height)  # a stream may change its size
+    if frame.format.name.startswith('gray16'):  # a thermal camera's counts
+        image = cv2.cvtColor(to_eight_bits(frame.to_ndarray()), cv2.COLOR_GRAY2BGR)
+        image = cv2.resize(image, size) if size else image
+    else:
+        width, height = size or (None, None)
+        method = 'AREA' if size else 'BICUBIC'
+        image = reformatter.reformat(
+            frame, width, height, 'bgr24', interpolation=method
+        ).to_ndarray()
+    turn = _TURNS.get(frame.rotation % 360)
+    return np.ascontiguousarray(image) if turn is None else cv2.rotate(image, turn)
+
+
 class Decoder:
     """The frames of a video, with their numbers and times.
 
@@ -166,14 +184,7 @@ class Decoder:
 
     def pixels(self, frame: av.VideoFrame) -> np.ndarray:
         """Return a frame as upright BGR pixels, uint8 of shape (H, W, 3)."""
-        check_size(frame.width, frame.height)  # a stream may change its size
-        if frame.format.name.startswith('gray16'):  # a thermal camera's counts
-            image = cv2.cvtColor(to_eight_bits(frame.to_ndarray()), cv2.COLOR_GRAY2BGR)
-        else:
-            bgr = self._reformatter.reformat(frame, format='bgr24', interpolation='BICUBIC')
-            image = bgr.to_ndarray()
-        turn = _TURNS.get(frame.rotation % 360)
-        return np.ascontiguousarray(image) if turn is None else cv2.rotate(image, turn)
+        return to_pixels(frame, self._reformatter)
 
     def _seconds(self, stamp: int | None) -> float:
         return 0.0 if stamp is None else max(0.0, (stamp - self._origin) * self._tick)

@@ -2,6 +2,7 @@
 
 import os
 from fractions import Fraction
+from io import BytesIO
 from pathlib import Path
 
 import av
@@ -21,8 +22,9 @@ OPTIONS = {
 class Encoder:
     """Writes pictures at a constant rate, fitted to the size of the first."""
 
-    def __init__(self, path: Path, fps: float) -> None:
-        self._container = av.open(f'file:{os.fspath(path)}', 'w', format='mp4')
+    def __init__(self, file: Path | BytesIO, fps: float) -> None:
+        target = file if isinstance(file, BytesIO) else f'file:{os.fspath(file)}'
+        self._container = av.open(target, 'w', format='mp4')
         self._rate = Fraction(round(100 * float(np.clip(fps, *FPS_RANGE))), 100)
         self._stream: av.VideoStream | None = None
         self._size, self._count = (0, 0), 0

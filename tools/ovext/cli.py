@@ -4,18 +4,18 @@ import argparse
 import importlib
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from . import commands
-from .console import console
-
-FAILED, INTERRUPTED = 2, 130  # exit statuses
+from .console import FAILED, INTERRUPTED, console
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r'(\w+://|[^\s:]+:\S*@).*', '...', message)  # a URL may hold a password
         self.exit(FAILED, f'{self.prog}: error: {message} (see {self.prog} --help)\n')
 
 
@@ -28,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return args.run(args)
         except (ValueError, OSError) as error:
             message = ' '.join(line.strip() for line in str(error).splitlines())
+            message = re.sub(r'(?<=:/)(/?)[^\s/:]+:\S*@', r'\1', message)  # a URL's login
             print(f'ovext {args.command}: error: {message}', file=sys.stderr)
             return FAILED
         except KeyboardInterrupt:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, cast
 
+FAILED, INTERRUPTED = 2, 130  # exit statuses
+
 
 def say(lines: Iterable[str], error: bool = False) -> None:
     """Print lines that may hold users' names, above any progress bar."""
@@ -17,6 +19,11 @@ def say(lines: Iterable[str], error: bool = False) -> None:
 
     for line in lines:
         tqdm.write(printable(line), file=sys.stderr if error else sys.stdout)
+
+
+def has_reader(stream: TextIO) -> bool:
+    """Tell whether all that was written to the console's stdout or stderr has got out."""
+    return not (isinstance(stream, _Pipe) and stream.broken)
 
 
 @contextmanager
@@ -48,8 +55,9 @@ class _Handler(logging.Handler):
 class _Pipe:
     """A stream that falls silent once its reader has gone, as after ``| head``."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO | None) -> None:
+        self.broken = stream is None  # it was closed before the start
+        self._stream = stream or open(os.devnull, 'w')  # noqa: SIM115
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -67,5 +75,8 @@ class _Pipe:
     def _quiet(self) -> Iterator[None]:
         try:
             yield
-        except BrokenPipeError:  # Python flushes the stream again at exit
+        except OSError as error:  # Python flushes the stream again at exit
+            self.broken = True
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            if not isinstance(error, BrokenPipeError):  # such as a full disk
+                raise
