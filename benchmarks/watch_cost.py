@@ -82,9 +82,7 @@ def main() -> None:
         print(f'watch: {cost:.1f} CPU s, {passes} passes, visits {visits}', flush=True)
         each, visits = ungated(video, order, args.model)
     other = each * RATE * seconds
-    print(
-        f'{RATE} a second: {other:.0f} CPU s, at {each:.2f} a pass, visits {visits}'
-    )
+    print(f'{RATE} a second: {other:.0f} CPU s, at {each:.2f} a pass, visits {visits}')
     print(f'Ratio: {cost / other:.3f}. Streams that fill two cores: {2 * seconds / cost:.1f}')
 
 
