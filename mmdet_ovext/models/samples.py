@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mmdet.structures import DetDataSample, SampleList
 from mmengine.structures import InstanceData
-from torchvision.ops import clip_boxes_to_image
+from torch import Tensor
 
 from ..prompts import category_names, class_names
 
@@ -65,13 +65,18 @@ def store_answers(
     """
     found = InstanceData.cat(answers)
     found = found[found.scores.argsort(descending=True, stable=True)]
-    height, width = sample.img_shape[:2]
-    boxes = found.bboxes * found.bboxes.new_tensor([width, height] * 2)
-    if rescale:
-        boxes = boxes / boxes.new_tensor(sample.scale_factor).repeat(2)
-        height, width = sample.ori_shape[:2]
-    found.bboxes = clip_boxes_to_image(boxes, (height, width)) if clip else boxes
+    found.bboxes = to_pixels(found.bboxes, sample, rescale=rescale, clip=clip)
     found.label_names = [names[label] for label in found.labels.tolist()]
     if sample.get('per_class'):
         sample.set_metainfo(dict(answered_per_class=True))
     sample.pred_instances = found
+
+
+def to_pixels(boxes: Tensor, sample: DetDataSample, *, rescale: bool, clip: bool) -> Tensor:
+    """Scale xyxy fractions of the input image. The options are those of :func:`store_answers`."""
+    height, width = sample.img_shape[:2]
+    boxes = boxes * boxes.new_tensor([width, height] * 2)
+    if rescale:
+        boxes = boxes / boxes.new_tensor(sample.scale_factor).repeat(2)
+        height, width = sample.ori_shape[:2]
+    return boxes.clamp(min=0).minimum(boxes.new_tensor([width, height] * 2)) if clip else boxes

@@ -8,7 +8,7 @@ from mmcv.ops import MultiScaleDeformableAttention
 from torch import Tensor, nn
 
 from .blocks import by_rows
-from .deformable import NUMBERS_PER_SAMPLE, level_sizes, sample_extents, sampler
+from .deformable import NUMBERS_PER_SAMPLE, Sizes, level_sizes, sample_extents, sampler
 from .linear import linear
 
 
@@ -24,7 +24,7 @@ class FastDeformableAttention(MultiScaleDeformableAttention):
         query_pos: Tensor | None = None,
         key_padding_mask: Tensor | None = None,
         reference_points: Tensor | None = None,
-        spatial_shapes: Tensor | None = None,
+        spatial_shapes: Tensor | Sizes | None = None,
         level_start_index: Tensor | None = None,
         **kwargs: Any,
     ) -> Tensor:
@@ -47,7 +47,7 @@ class FastDeformableAttention(MultiScaleDeformableAttention):
         return NUMBERS_PER_SAMPLE * self.attention_weights.out_features
 
     def over(
-        self, value: Tensor, padding: Tensor | None, shapes: Tensor
+        self, value: Tensor, padding: Tensor | None, shapes: Tensor | Sizes
     ) -> Callable[[Tensor, Tensor], Tensor]:
         """Prepare (B, S, D) values once, for any number of blocks of queries.
 

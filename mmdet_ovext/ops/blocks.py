@@ -9,6 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .tracing import is_tracing
+
 # Numbers in a block's temporaries. Off the CPU, blocks serve only to bound the memory.
 CPU_BLOCK, DEVICE_BLOCK = 2**21, 2**27
 
@@ -25,7 +27,7 @@ def by_rows(
         with_grad: Use blocks under autograd too. That is slow if ``function`` reads a large
             tensor besides its arguments, since each block yields a whole gradient for it.
     """
-    if torch.jit.is_tracing():  # a trace would unroll the loop
+    if is_tracing():  # a trace would unroll the loop
         return function(*tensors)
     batch, length = tensors[0].shape[:2]
     rows = max(1, (CPU_BLOCK if tensors[0].is_cpu else DEVICE_BLOCK) // max(1, batch * width))

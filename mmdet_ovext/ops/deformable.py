@@ -9,7 +9,7 @@ weighted sum is one ``embedding_bag``, which never materialises the samples.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial, reduce
 from itertools import accumulate
 from typing import Any
@@ -20,6 +20,7 @@ from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
 from torch import Tensor
 
 from .blocks import by_rows
+from .tracing import is_tracing
 
 Sizes = tuple[tuple[int, int], ...]  # each level's height and width
 
@@ -49,8 +50,16 @@ def deformable_attention(
     return sampler(value, level_sizes(shapes), weights.size(-1))(locations, weights)
 
 
-def level_sizes(shapes: Tensor) -> Sizes:
-    return tuple((height, width) for height, width in shapes.tolist())
+def level_sizes(shapes: Tensor | Sizes) -> Sizes:
+    return tuple(map(tuple, shapes.tolist())) if isinstance(shapes, Tensor) else shapes
+
+
+def map_sizes(maps: Iterable[Tensor]) -> Sizes:
+    """Return the sizes of (B, C, H, W) maps, to use in place of mmdet's ``spatial_shapes``.
+
+    Every layer reads them. From a tensor, that makes a GPU wait, and is impossible in a graph.
+    """
+    return tuple((int(x.size(2)), int(x.size(3))) for x in maps)
 
 
 def sampler(value: Tensor, sizes: Sizes, points: int) -> Callable[[Tensor, Tensor], Tensor]:
@@ -58,7 +67,7 @@ def sampler(value: Tensor, sizes: Sizes, points: int) -> Callable[[Tensor, Tenso
     if sum(h * w for h, w in sizes) != value.size(1):
         raise ValueError(f'levels of sizes {list(sizes)} do not make {value.size(1)} tokens')
     given, dtype = value.dtype, torch.promote_types(value.dtype, torch.float32)
-    if torch.jit.is_tracing():  # a trace cannot hold a Python function; mmcv's uses grid_sample
+    if is_tracing():  # a trace cannot hold a Python function; mmcv's uses grid_sample
         sample = partial(multi_scale_deformable_attn_pytorch, value.to(dtype), sizes)
     elif wants_triton(value):
         from .deformable_triton import TritonSample  # Triton is optional
@@ -89,7 +98,8 @@ def constant(rows: tuple[tuple[int, ...], ...], device: torch.device) -> Tensor:
 
 def sample_extents(sizes: Sizes, points: int, device: torch.device) -> Tensor:
     """Return (2, K): the width and the height of each sample's level."""
-    return constant(sizes, device).T.flip(0).repeat_interleave(points, 1)
+    rows = tuple(tuple(size[axis] for size in sizes for _ in range(points)) for axis in (1, 0))
+    return torch.tensor(rows, device=device) if is_tracing() else constant(rows, device)
 
 
 class _Table:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from .attention_module import use_fast_deformable_attention
 from .blocks import by_rows
+from .deformable import Sizes
 from .linear import linear, runs_on_cpu
 from .swin import FastShiftWindowMSA
 
@@ -63,7 +64,7 @@ class FastDeformableEncoderLayer(DeformableDetrTransformerEncoderLayer):
         key_padding_mask: Tensor | None,
         *,
         reference_points: Tensor,
-        spatial_shapes: Tensor,
+        spatial_shapes: Tensor | Sizes,
         **kwargs: Any,
     ) -> Tensor:
         attend = self.self_attn.over(query, key_padding_mask, spatial_shapes)
@@ -120,8 +121,8 @@ _FASTER: dict[type, type[nn.Module]] = {
 def use_fast_layers(module: nn.Module) -> None:
     """Turn the stock layers below ``module`` into ours, in place. Subclasses are left alone.
 
-    The state dict, the results and the gradients stay as they are. On a GPU, keep
-    ``spatial_shapes`` on the CPU, or each deformable attention waits to read it.
+    The state dict, the results and the gradients stay as they are. On a GPU, give
+    ``map_sizes`` as ``spatial_shapes``, or each deformable attention waits to read it.
     """
     use_fast_deformable_attention(module)
     for layer in module.modules():

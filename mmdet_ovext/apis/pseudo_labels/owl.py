@@ -18,7 +18,7 @@ from ...media.images import read_image
 from ...models.open_world import ProposalFilter
 from ...models.open_world.vocabulary import embed_vocabulary, propose_objects
 from ...models.ov_dquo.detector import GENERAL_NAMES
-from ...models.owl.selection import select_tokens
+from ...ops.nms import class_nms
 from ...storage import Journal, hash_json
 from ..inference.loaded_model import LoadedModel
 from ..inference.loop import ImageLoop, Task
@@ -121,5 +121,5 @@ class OwlProposer:
         sides, corner = torch.tensor([[right - left, bottom - top] * 2, [left, top] * 2])
         boxes = boxes.clamp(0, 1) * sides + corner
         floor, iou = self.settings['score_thr'], self.settings['filter']['nms_iou']
-        kept = select_tokens(boxes, scores, floor=floor, nms_iou=iou, limit=len(scores))
+        kept = class_nms(boxes, scores, floor=floor, iou=iou, limit=len(scores))
         return boxes[kept], scores[kept]

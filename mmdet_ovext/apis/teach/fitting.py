@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from mmdet.structures.bbox import bbox_overlaps
-from mmengine.structures import InstanceData
 from torch import Tensor
 from torchvision.ops import box_convert, box_iou
 
 from ...evaluation.average_precision import Ranking
 from ...evaluation.matching import GroundTruth
 from ...formats import Answer
+from ...models.detections import Detections
 from ...models.owl.detector import OwlDetector
 from ...models.owl.image_network import TokenFeatures
 from ...models.owl.teaching import Example, Lesson, teach
@@ -47,8 +47,8 @@ def fit_lesson(
         return teach({name: query}, [picture.example for picture in some])[name]
 
     lesson, folds = fit(pictures), _folds([len(x.example.boxes) > 0 for x in pictures])
-    before: list[InstanceData] = []
-    after: list[InstanceData] = []
+    before: list[Detections] = []
+    after: list[Detections] = []
     held: list[_Picture] = []
     for fold in range(max(folds) + 1):
         own = fit([picture for picture, f in zip(pictures, folds, strict=True) if f != fold])
@@ -82,7 +82,7 @@ def _folds(has_object: Sequence[bool]) -> list[int]:
     return folds.tolist()
 
 
-def _figures(pictures: Sequence[_Picture], found: Sequence[InstanceData], score_thr: float) -> dict:
+def _figures(pictures: Sequence[_Picture], found: Sequence[Detections], score_thr: float) -> dict:
     truths, answers, alarms = [], [], []
     for number, (picture, boxes) in enumerate(zip(pictures, found, strict=True)):
         if picture.is_empty:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...ops.linear import linear
+from ...ops.linear import linear, runs_on_cpu
 from .roi_align import pool_bins, roi_align_factors
 from .winograd import convolve, transform_kernel
 
@@ -43,7 +43,7 @@ class LastStage:
 
     def __call__(self, main: Tensor, shortcut: Tensor, boxes: Tensor) -> Iterator[Tensor]:
         """Yield the outputs, (R, width, S, S), for a few ``boxes``, in cells, after another."""
-        for part in boxes.split(BOXES_ON_CPU if boxes.is_cpu else BOXES_ON_DEVICE):
+        for part in boxes.split(BOXES_ON_CPU if runs_on_cpu(boxes) else BOXES_ON_DEVICE):
             factors = roi_align_factors(part, main.size(0), main.size(1), 2 * self.bins)
             x = pool_bins(main, *factors).add_(self.first.conv1.bias).relu_()  # (2S, 2S, R, ...)
             x = _halve(_halve(self._spatial(self.first.conv2, x), 0), 1)
@@ -56,8 +56,8 @@ class LastStage:
 
     def _spatial(self, conv: Any, x: Tensor) -> Tensor:
         """Apply a 3 x 3 convolution and its ReLU."""
-        # cuDNN picks its own method, and Winograd's sums need more digits than bf16 has.
-        if not x.is_cpu or x.dtype != torch.float32:
+        # cuDNN and graph runtimes pick their own method. Winograd needs more digits than bf16 has.
+        if not runs_on_cpu(x) or x.dtype != torch.float32:
             return conv(x.permute(2, 3, 0, 1)).relu_().permute(2, 3, 0, 1)
         if conv not in self._kernels:
             self._kernels[conv] = transform_kernel(conv.weight)

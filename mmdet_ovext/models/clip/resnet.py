@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ...checkpoints.prompt_file import read_region_prompt
 from ...ops import use_fast_layers
+from ...ops.tracing import is_tracing
 from ...storage import digest
 from ...storage.cache import TensorCache
 from ..hosts import belongs_in
@@ -141,7 +142,7 @@ class CLIPResNet(Frozen):
     def _positions(self) -> list[Tensor]:
         """Project the region prompt, unless it has the same values as last time."""
         table = self.region_prompt
-        if table.requires_grad and torch.is_grad_enabled():
+        if is_tracing() or (table.requires_grad and torch.is_grad_enabled()):
             return project_positions(self.net.attnpool, table)
         if self._projected_prompt is None or not torch.equal(self._projected_prompt[0], table):
             with torch.autocast(table.device.type, enabled=False):  # the result is kept

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import roi_align
 
+from ...ops.tracing import is_tracing
+
 
 def roi_align_factors(boxes: Tensor, height: int, width: int, bins: int) -> tuple[Tensor, Tensor]:
     """Return each bin's weights of the rows, (R, S, H), and of the columns, (R, S, W)."""
@@ -31,6 +33,8 @@ def pool_bins(cells: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
     Each bin sums only the cells that it touches, with all channels of a cell at once.
     """
+    if is_tracing():  # their number depends on the boxes
+        return torch.einsum('rtw,rswc->strc', columns, torch.einsum('rsh,hwc->rswc', rows, cells))
     (down, y), (across, x) = (_touched(factor.transpose(0, 1)) for factor in (rows, columns))
     weights = down[:, None, :, :, None] * across[None, :, :, None, :]  # (S, S, R, rows, columns)
     index = y[:, None, :, :, None] * cells.size(1) + x[None, :, :, None, :]

@@ -104,9 +104,9 @@ class CLIPViT(Frozen):
             image_sizes: The height and width of each before padding.
         """
         side, sizes = self.padded_shape[0], torch.tensor(image_sizes, dtype=torch.float64)
-        if sizes.max() > side:
+        if (longest := max(map(max, image_sizes))) > side:
             raise ValueError(
-                f'an image has a side of {int(sizes.max())} pixels and backbone.image_size is '
+                f'an image has a side of {longest} pixels and backbone.image_size is '
                 f'{side}: resize to at most that in the pipeline'
             )
         square = F.pad(images, (0, side - images.size(3), 0, side - images.size(2)))

@@ -145,7 +145,7 @@ class SinkGLIP(SinkDetector, GLIP):
             found[rule] = torch.cat([boxes.take_along_dim(anchor[..., None], 1), columns], 2).cpu()
         return found
 
-    def _select(self, output: _Output, num_classes: int, discard: str) -> InstanceData:
+    def select(self, output: _Output, num_classes: int, discard: str) -> InstanceData:
         """Finish on the CPU: few boxes are left, and their number would stall a device."""
         image, rules = output
         rows = rules[discard][rules[discard][:, 6] > self.test_cfg.get('score_thr', 0)]

@@ -18,6 +18,7 @@ from ...checkpoints.grounding_dino import IGNORED_KEYS, from_transformers
 from ...checkpoints.repository import split_settings
 from ...ops import use_fast_layers
 from ...ops.blocks import by_rows
+from ...ops.deformable import Sizes, map_sizes
 from .block_prompt import BlockPrompt, collate_prompts, encode_prompts
 from .discard import select_detections
 from .fusion import attention_shares, fuse
@@ -102,7 +103,7 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
         feat: Tensor,
         feat_mask: Tensor | None,
         feat_pos: Tensor,
-        spatial_shapes: Tensor,
+        spatial_shapes: Tensor | Sizes,
         level_start_index: Tensor,
         valid_ratios: Tensor,
         text_dict: dict,
@@ -152,6 +153,7 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
                 f'image {sample.get("img_path") or "array"} is {image.size(3)} x {image.size(2)} '
                 f'pixels after resizing, too few for the {self.num_queries} queries'
             )
+        inputs['spatial_shapes'] = decoder_inputs['spatial_shapes'] = map_sizes(levels)
         # With its projection left out, mmdet's method only zeroes the tokens that cannot propose.
         usable, anchors = GroundingDINO.gen_encoder_output_proposals(
             SimpleNamespace(memory_trans_fc=nn.Identity(), memory_trans_norm=nn.Identity()),
@@ -159,8 +161,6 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
             inputs['feat_mask'],
             inputs['spatial_shapes'],
         )
-        # Every layer reads the sizes, and would wait for a GPU to hand them over.
-        inputs['spatial_shapes'] = decoder_inputs['spatial_shapes'] = inputs['spatial_shapes'].cpu()
         return _Image(inputs, decoder_inputs, anchors[0], usable)
 
     def _score(
@@ -169,23 +169,29 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
         """Yield each prompt's (Q, C + S) scores and (Q, 4) relative xyxy boxes."""
         feat = embedded.encoder_inputs['feat']
         size = max(1, (CPU_BATCH_TOKENS if feat.is_cpu else DEVICE_BATCH_TOKENS) // feat.size(1))
-        encoded = self._encode(prompts, sinks)
+        encoded = self.encode(prompts, sinks)
         for start in range(0, len(encoded), size):
             batch = encoded[start : start + size]
-            text_dict = self._project_text(collate_prompts(batch))
-            memory = self.forward_encoder(**embedded.encoder_inputs, text_dict=text_dict)
-            # bf16 has 129 values between 0.5 and 1: too few for ranks, scores and coordinates.
-            with torch.autocast(feat.device.type, enabled=False):
-                scores, boxes = self._decode(memory, text_dict, embedded)
+            scores, boxes = self.score_batch(embedded, self.collate(batch))
             for index, prompt in enumerate(batch):
                 yield scores[index, :, : len(prompt.label_tokens)], boxes[index]
 
-    def _encode(self, prompts: Sequence[NameIds], sinks: Sinks) -> list[BlockPrompt]:
+    def score_batch(self, embedded: _Image, text_dict: dict) -> tuple[Tensor, Tensor]:
+        """Return (P, Q, most labels) scores and (P, Q, 4) boxes, for :meth:`collate`'s prompts."""
+        memory = self.forward_encoder(**embedded.encoder_inputs, text_dict=text_dict)
+        # bf16 has 129 values between 0.5 and 1: too few for ranks, scores and coordinates.
+        with torch.autocast(embedded.anchors.device.type, enabled=False):
+            return self._decode(memory, text_dict, embedded)
+
+    def encode(self, prompts: Sequence[NameIds], sinks: Sinks) -> list[BlockPrompt]:
+        """Run BERT on each prompt, with the sinks after its names."""
         # BERT reads few tokens here, and its attention fails under the CPU autocast of torch 2.1.
         with torch.autocast(self.level_embed.device.type, enabled=False):
             return encode_prompts(self.language_model, prompts, sinks)
 
-    def _project_text(self, text_dict: dict) -> dict:
+    def collate(self, prompts: Sequence[BlockPrompt]) -> dict:
+        """Batch encoded prompts as mmdet's ``text_dict``, projected to the model's width."""
+        text_dict = collate_prompts(prompts)
         return dict(text_dict, embedded=self.text_feat_map(text_dict['embedded']))
 
     def _decode(self, memory: dict, text_dict: dict, image: _Image) -> tuple[Tensor, Tensor]:
@@ -224,9 +230,7 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
         changes = self.bbox_head.reg_branches[self.decoder.num_layers](chosen)
         return (changes + image.anchors[best]).sigmoid()
 
-    def _select(
-        self, output: tuple[Tensor, Tensor], num_classes: int, discard: str
-    ) -> InstanceData:
+    def select(self, output: tuple[Tensor, Tensor], num_classes: int, discard: str) -> InstanceData:
         scores, boxes = output
         cap = (self.test_cfg or {}).get('max_per_img', self.num_queries)
         scores, query, labels = select_detections(scores, num_classes, discard=discard, cap=cap)
@@ -235,8 +239,8 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
     def _attend(
         self, embedded: _Image, name_ids: NameIds, sinks: Sinks, layer: int
     ) -> list[Tensor]:
-        [prompt] = self._encode([name_ids], sinks)
-        text_dict = self._project_text(collate_prompts([prompt]))
+        [prompt] = self.encode([name_ids], sinks)
+        text_dict = self.collate([prompt])
         before = self.forward_encoder(
             **embedded.encoder_inputs, text_dict=text_dict, num_layers=layer
         )
@@ -246,7 +250,7 @@ class SinkGroundingDINO(SinkDetector, GroundingDINO):
             before['memory_text'],
             _log_copies(text_dict),
             prompt.token_groups(len(name_ids)).to(before['memory'].device),
-            before['spatial_shapes'].tolist(),
+            before['spatial_shapes'],
         )
 
 

@@ -99,30 +99,35 @@ class SinkDetector(StrictLoading, BaseDetector, ABC):
         name_ids = tokenize_names(self.language_model.tokenizer, names)
         if len(self._split(names, name_ids, sinks, max_names=-1)) > 1:
             raise ValueError('attention maps show one prompt, and these classes need several')
-        return self._attend(self._embed(image, sample), name_ids, sinks, layer)
+        return self._attend(self.embed(image, sample), name_ids, sinks, layer)
 
     def _answer(
         self, image: Tensor, sample: DetDataSample, variants: Sequence[Sinks]
     ) -> list[list[InstanceData]]:
         """Return the answer to each prompt, for each variant."""
-        names = prompted_names(sample)
-        name_ids = tokenize_names(self.language_model.tokenizer, names)
-        max_names = 1 if sample.get('per_class') else (self.test_cfg or {}).get('chunked_size', -1)
         passes = defaultdict(list)
         for index, sinks in enumerate(variants):
             passes[replace(sinks, discard='pair')].append(index)
-        splits = {sinks: self._split(names, name_ids, sinks, max_names) for sinks in passes}
+        splits = {sinks: self.split_prompts(sample, sinks) for sinks in passes}
 
-        embedded = self._embed(image, sample)
+        embedded = self.embed(image, sample)
         answers: list[list[InstanceData]] = [[] for _ in variants]
         for sinks, prompts in splits.items():
-            outputs = self._score(embedded, [name_ids[p.start : p.stop] for p in prompts], sinks)
+            outputs = self._score(embedded, list(prompts.values()), sinks)
             for labels, output in zip(prompts, outputs, strict=True):
                 for index in passes[sinks]:
-                    found = self._select(output, len(labels), variants[index].discard)
+                    found = self.select(output, len(labels), variants[index].discard)
                     found.labels = found.labels + labels.start
                     answers[index].append(found)
         return answers
+
+    def split_prompts(self, sample: DetDataSample, sinks: Sinks) -> dict[range, NameIds]:
+        """Return the labels and the token ids of each prompt that a sample's names need."""
+        names = prompted_names(sample)
+        name_ids = tokenize_names(self.language_model.tokenizer, names)
+        max_names = 1 if sample.get('per_class') else (self.test_cfg or {}).get('chunked_size', -1)
+        prompts = self._split(names, name_ids, sinks, max_names)
+        return {labels: name_ids[labels.start : labels.stop] for labels in prompts}
 
     def _split(
         self, names: Sequence[str], name_ids: NameIds, sinks: Sinks, max_names: int
@@ -135,7 +140,8 @@ class SinkDetector(StrictLoading, BaseDetector, ABC):
             max_names=max_names,
         )
 
-    def _embed(self, image: Tensor, sample: DetDataSample) -> Any:
+    def embed(self, image: Tensor, sample: DetDataSample) -> Any:
+        """Run all that does not depend on the prompt, on one (3, height, width) image."""
         # Padding to the size of other images would change Swin's windows and the group norms.
         height, width = sample.get('pad_shape', image.shape[1:])
         return self._embed_image(image[None, :, :height, :width], sample)
@@ -152,14 +158,14 @@ class SinkDetector(StrictLoading, BaseDetector, ABC):
 
     @abstractmethod
     def _embed_image(self, image: Tensor, sample: DetDataSample) -> Any:
-        """Run all that does not depend on the prompt, on one (1, 3, height, width) image."""
+        """Compute :meth:`embed`, on a (1, 3, height, width) image without its batch's padding."""
 
     @abstractmethod
     def _score(self, embedded: Any, prompts: Sequence[NameIds], sinks: Sinks) -> Iterator[Any]:
-        """Yield what ``_select`` needs for each prompt, whatever the discard rule."""
+        """Yield what ``select`` needs for each prompt, whatever the discard rule."""
 
     @abstractmethod
-    def _select(self, output: Any, num_classes: int, discard: str) -> InstanceData:
+    def select(self, output: Any, num_classes: int, discard: str) -> InstanceData:
         """Return one prompt's scores, labels, and bboxes as xyxy fractions of the image.
 
         Rows whose score is -inf are dropped later, for all of the image's prompts at once.

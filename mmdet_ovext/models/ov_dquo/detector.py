@@ -16,6 +16,8 @@ from torch import Tensor
 
 from ...checkpoints import StrictLoading
 from ...ops import use_fast_layers
+from ...ops.deformable import map_sizes
+from ...ops.tracing import is_tracing
 from ..clip.regions import Regions
 from ..samples import prompted_names, shared_names, store_answers
 from .conditioning import cosine_boost, near_unknown, sample_classes
@@ -46,6 +48,20 @@ class View(NamedTuple):
     encoded: dict[str, Any]
     regions: Regions
     candidates: Proposals
+
+
+class Prompts(NamedTuple):
+    """P prompts of C classes each."""
+
+    labels: Tensor  # (P, C), indices into the sample's names
+    text: Tensor  # (P, C, D)
+    boost: Tensor  # (P, C), added to the cosines
+    general_text: Tensor | None  # the vocabulary behind "none of the above"
+    best_name: bool
+
+    def split(self, size: int) -> list['Prompts']:
+        parts = zip(*(x.split(size) for x in (self.labels, self.text, self.boost)), strict=True)
+        return [Prompts(*part, self.general_text, self.best_name) for part in parts]
 
 
 @MODELS.register_module()
@@ -148,8 +164,8 @@ class OVDQUO(StrictLoading, DINO):
         if len(levels) != len(self.anchor_sizes):
             raise ValueError(f'model.anchor_sizes needs one size for each of {len(levels)} levels')
         inputs, encoded = self.pre_transformer(levels, shapes)
-        inputs['spatial_shapes'] = inputs['spatial_shapes'].cpu()  # or each layer waits for a GPU
-        if inputs['feat_mask'] is None:
+        inputs['spatial_shapes'] = encoded['spatial_shapes'] = map_sizes(levels)
+        if inputs['feat_mask'] is None or is_tracing():
             return dict(encoded, memory=self.forward_encoder(**inputs)['memory']), regions
         return dict(encoded, memory=encode_padded(self.encoder, **inputs)), regions
 
@@ -159,7 +175,8 @@ class OVDQUO(StrictLoading, DINO):
         memory, anchors = self.gen_encoder_output_proposals(
             encoded['memory'], encoded['memory_mask'], shapes
         )
-        sizes = anchors.new_tensor(self.anchor_sizes).logit().repeat_interleave(shapes.prod(dim=1))
+        levels = zip(anchors.new_tensor(self.anchor_sizes).logit(), shapes, strict=True)
+        sizes = torch.cat([size.expand(height * width) for size, (height, width) in levels])
         anchors[..., 2:] = torch.where(anchors[..., 2:].isinf(), torch.inf, sizes[:, None])
 
         count = min(self.num_candidates, memory.size(1))
@@ -205,7 +222,7 @@ class OVDQUO(StrictLoading, DINO):
             key_padding_mask=encoded['memory_mask'],
             self_attn_mask=mask,
             reference_points=boxes,
-            spatial_shapes=encoded['spatial_shapes'].cpu(),
+            spatial_shapes=encoded['spatial_shapes'],
             level_start_index=encoded['level_start_index'],
             valid_ratios=encoded['valid_ratios'],
             reg_branches=self.bbox_head.reg_branches,
@@ -217,62 +234,79 @@ class OVDQUO(StrictLoading, DINO):
     ) -> SampleList:
         """Detect image by image: padding would make results depend on the rest of the batch."""
         for image, sample in zip(batch_inputs, batch_data_samples, strict=True):
-            names = prompted_names(sample)
-            height, width = sample.img_shape
-            image = image[None, :, :height, :width]
-            images = [image, image.flip(-1)] if self.test_cfg.get('mirror') else [image]
-            views = [self._view(pixels) for pixels in images]
-
-            text = self.backbone.text(names)
-            boost = cosine_boost(names, self.test_cfg.get('class_boost', {})).to(text)
-            labels = torch.arange(len(names), device=image.device)
-            prompts = labels[:, None] if sample.get('per_class') else labels[None]  # (P, C)
+            prompts, views = self.embed_prompts(sample), self.embed_views(image, sample)
             score_thr = max(self.test_cfg.score_thr, sample.get('score_floor', 0))
-            best_name, answers = sample.get('best_name', False), []
+            answers = []
             for batch in prompts.split(PROMPTS_PER_BATCH):
-                found = self._answer(views, text[batch], boost[batch], score_thr, best_name)
-                for prompt, answer in zip(batch, found, strict=True):
-                    answer.labels = prompt[answer.labels]
+                found = self._answer(views, batch, score_thr)
+                for labels, answer in zip(batch.labels, found, strict=True):
+                    answer.labels = labels[answer.labels]
                 answers += found
+            names = prompted_names(sample)
             store_answers(sample, answers, names, rescale=rescale, clip=self.test_cfg.clip_boxes)
         return batch_data_samples
 
-    def _view(self, image: Tensor) -> View:
-        encoded, regions = self.encode(image, [image.shape[2:]])
-        return View(encoded, regions, self.propose(encoded, regions))
+    def embed_prompts(self, sample: DetDataSample) -> Prompts:
+        """Encode a sample's names: as one prompt, or with ``per_class`` as one each."""
+        names = prompted_names(sample)
+        text, general_text = self.backbone.text(names), None
+        boost = cosine_boost(names, self.test_cfg.get('class_boost', {})).to(text)
+        labels = torch.arange(len(names), device=text.device)
+        labels = labels[:, None] if sample.get('per_class') else labels[None]
+        if self.bbox_head.none_rank:
+            general_text = self.backbone.text.vocabulary(GENERAL_NAMES, GENERAL_TEMPLATE)
+        best_name = sample.get('best_name', False)
+        return Prompts(labels, text[labels], boost[labels], general_text, best_name)
 
-    def _match(self, view: View, text: Tensor, boost: Tensor) -> tuple[Tensor, Tensor]:
-        """Run the decoder for each prompt of ``text``, (P, C, D), and return the head's guess."""
+    def embed_views(self, image: Tensor, sample: DetDataSample) -> list[View]:
+        """Encode a (3, H, W) image without its padding, and maybe its mirror image."""
+        height, width = sample.img_shape
+        image, views = image[None, :, :height, :width], []
+        for pixels in [image, image.flip(-1)] if self.test_cfg.get('mirror') else [image]:
+            encoded, regions = self.encode(pixels, [pixels.shape[2:]])
+            views.append(View(encoded, regions, self.propose(encoded, regions)))
+        return views
+
+    def match(self, view: View, prompts: Prompts) -> tuple[Tensor, Tensor]:
+        """Run the decoder for each prompt: the view's xyxy boxes, (P, Q, 4), and match, (P, Q)."""
+        text = prompts.text
         repeated = Proposals(*(x.expand(len(text), *x.shape[1:]) for x in view.candidates))
         proposals = self.select(repeated, text)
-        labels = (cosine(proposals.embeddings, text) + boost[:, None]).argmax(dim=-1)  # equation 1
+        cosines = cosine(proposals.embeddings, text) + prompts.boost[:, None]
+        labels = cosines.argmax(dim=-1)  # equation 1
         decoded, _ = self.decode(view.encoded, proposals.boxes, labels, self.text_projection(text))
         return self.bbox_head.predict(*decoded)
 
+    def classify(self, view: View, prompts: Prompts, boxes: Tensor, rows: Tensor) -> Tensor:
+        """Name a view's boxes, (R, 4), each in the prompt that ``rows``, (R,), gives: (R, C)."""
+        return self.bbox_head.classify(
+            boxes,
+            rows,
+            regions=view.regions,
+            text=prompts.text,
+            general_text=prompts.general_text,
+            best_name=prompts.best_name,
+        )
+
     def _answer(
-        self, views: Sequence[View], text: Tensor, boost: Tensor, score_thr: float, best_name: bool
+        self, views: Sequence[View], prompts: Prompts, score_thr: float
     ) -> list[InstanceData]:
-        """Answer each prompt of ``text``, (P, C, D), from an image and maybe its mirror image."""
-        boxes, match = zip(*(self._match(view, text, boost) for view in views), strict=True)
-        texts = dict(text=text, general_text=None, best_name=best_name)
-        if self.bbox_head.none_rank:
-            texts['general_text'] = self.backbone.text.vocabulary(GENERAL_NAMES, GENERAL_TEMPLATE)
+        boxes, match = zip(*(self.match(view, prompts) for view in views), strict=True)
+        num_classes = prompts.text.size(1)
 
         def classify(chosen: Tensor) -> Tensor:
-            probabilities = text.new_empty(*chosen.shape, text.size(1))  # (P, views * Q, C)
+            probabilities = prompts.text.new_empty(*chosen.shape, num_classes)  # (P, views * Q, C)
             parts = (x.chunk(len(views), dim=1) for x in (chosen, probabilities))
             for view, own_boxes, wanted, part in zip(views, boxes, *parts, strict=True):
-                if len(prompts := torch.where(wanted)[0]):
-                    part[wanted] = self.bbox_head.classify(
-                        own_boxes[wanted], prompts, regions=view.regions, **texts
-                    )
+                if len(rows := torch.where(wanted)[0]):
+                    part[wanted] = self.classify(view, prompts, own_boxes[wanted], rows)
             return probabilities[chosen]
 
         return detect_lazily(
-            torch.cat([boxes[0], *(bbox_flip(mirrored, (1, 1)) for mirrored in boxes[1:])], dim=1),
+            join_views(boxes),
             torch.cat(match, dim=1),
             classify,
-            text.size(1),
+            num_classes,
             score_thr=score_thr,
             iou_thr=self.test_cfg.nms_iou_thr,
             max_boxes=self.test_cfg.max_per_img,
@@ -288,6 +322,11 @@ class OVDQUO(StrictLoading, DINO):
             )
         image_sizes = [sample.img_shape for sample in batch_data_samples]
         return self.propose(*self.encode(batch_inputs, image_sizes))
+
+
+def join_views(boxes: Sequence[Tensor]) -> Tensor:
+    """Join the (P, Q, 4) boxes of an image and of any mirror image, in the frame of the first."""
+    return torch.cat([boxes[0], *(bbox_flip(mirrored, (1, 1)) for mirrored in boxes[1:])], dim=1)
 
 
 def _pick(rows: Tensor, index: Tensor) -> Tensor:

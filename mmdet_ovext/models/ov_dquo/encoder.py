@@ -5,13 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...ops.deformable import Sizes
+
 
 def encode_padded(
     encoder: Any,
     feat: Tensor,
     feat_mask: Tensor,
     feat_pos: Tensor,
-    spatial_shapes: Tensor,
+    spatial_shapes: Sizes,
     valid_ratios: Tensor,
     **kwargs: Any,
 ) -> Tensor:

@@ -6,6 +6,9 @@ from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
 from ...ops.linear import linear
+from ...ops.nms import class_nms
+from ...ops.tracing import is_tracing
+from ..detections import Detections
 
 LOGIT_SCALE = 100  # CLIP's learned inverse temperature
 
@@ -43,7 +46,18 @@ def best_name_probabilities(cosines: Tensor, none: Tensor) -> Tensor:
 def select_detections(
     boxes: Tensor, scores: Tensor, *, score_thr: float, iou_thr: float, max_boxes: int
 ) -> InstanceData:
+    """:func:`best_pairs`, as ``InstanceData``."""
+    return best_pairs(boxes, scores, score_thr, iou_thr, max_boxes).to_instances()
+
+
+def best_pairs(
+    boxes: Tensor, scores: Tensor, score_thr: float | Tensor, iou_thr: float, max_boxes: int
+) -> Detections:
     """Keep the best pairs of a box, (Q, 4), and a class, (Q, C), that survive class-wise NMS."""
+    if is_tracing():  # a graph cannot stop early, as the loop below does
+        pairs = class_nms(boxes, scores.T, floor=score_thr, iou=iou_thr, limit=max_boxes)
+        found = boxes[pairs % len(boxes)], scores.T.flatten()[pairs], pairs // len(boxes)
+        return Detections(*found).best_first(max_boxes)
     queries, labels = torch.where((scores > score_thr) | scores.isnan())  # never hide a NaN
     values, order = scores[queries, labels].sort(descending=True, stable=True)
     # Only better pairs suppress a pair, so the best few of a long vocabulary's mostly suffice.
@@ -54,9 +68,7 @@ def select_detections(
         kept = batched_nms(boxes[queries[best]], values[:count], labels[best], iou_thr)[:max_boxes]
         if len(kept) == max_boxes or count >= len(order):
             pairs = best[kept]
-            return InstanceData(
-                bboxes=boxes[queries[pairs]], scores=values[kept], labels=labels[pairs]
-            )
+            return Detections(boxes[queries[pairs]], values[kept], labels[pairs])
 
 
 def vote(kept: Tensor, boxes: Tensor, scores: Tensor, iou_thr: float) -> Tensor:

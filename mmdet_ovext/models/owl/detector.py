@@ -13,12 +13,15 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 from tqdm import tqdm
 
+from ...ops.nms import class_nms
+from ...ops.tracing import is_tracing
 from ...prompts import MAX_CLASSES, plain_name
+from ..detections import Detections
 from ..language import require_english
 from ..transformers_detector import NETWORK_PREFIX, TransformersDetector
 from . import teaching
 from .image_network import ImageNetwork, TokenFeatures
-from .selection import select_tokens, vote_boxes, voters
+from .voting import vote_boxes, voters
 
 
 class OwlDetector(TransformersDetector):
@@ -118,16 +121,14 @@ class OwlDetector(TransformersDetector):
         self, image: Tensor, sample: DetDataSample, names: Sequence[str]
     ) -> list[InstanceData]:
         queries = self.embed_names(names)  # first, so that a bad name fails quickly
-        features = self.token_features(image, sample)
         found = self.detect(
-            features,
+            self.token_features(image, sample),
             queries,
             [(sample.get('taught') or {}).get(name) for name in names],
             floor=sample.get('score_floor', -math.inf),
+            per_class=bool(sample.get('per_class')),
         )
-        if not sample.get('per_class'):
-            found = found[found.scores.argsort(descending=True, stable=True)[: self.max_per_img]]
-        return [found]
+        return [found.to_instances()]
 
     def detect(
         self,
@@ -135,40 +136,40 @@ class OwlDetector(TransformersDetector):
         queries: Sequence[Tensor],
         lessons: Sequence[teaching.Lesson | None] | None = None,
         *,
-        floor: float = -math.inf,
-    ) -> InstanceData:
+        floor: float | Tensor = -math.inf,
+        per_class: bool = True,
+    ) -> Detections:
         """Find each name's best ``max_per_img`` boxes among the tokens of one image.
 
         Args:
             features: From :meth:`token_features`.
-            queries: From :meth:`embed_names`.
+            queries: From :meth:`embed_names`. A (C, 1, D) stack of untaught ones takes C labels.
             lessons: For each query, what it was taught, or None.
             floor: Boxes must score above it.
+            per_class: If False, keep only the best ``max_per_img`` boxes of all names.
 
         Returns:
             ``bboxes`` as xyxy fractions of the image, ``scores``, and ``labels`` that index
-            ``queries``, name by name.
+            ``queries``: name by name if ``per_class``, and best first.
         """
-        all_boxes, all_scores, labels = [], [], []
+        answers, label, num_tokens = [], 0, features.boxes.size(0)
         with torch.autocast(features.boxes.device.type, enabled=False):
             shared_voters = cache(partial(voters, features.boxes))
-            for label, query in enumerate(queries):
-                if lesson := lessons and lessons[label]:
+            for query, lesson in zip(queries, lessons or [None] * len(queries), strict=True):
+                if lesson:
                     boxes, logits = teaching.apply_lesson(features, query, lesson)
                 else:
                     boxes, logits = features.boxes, features.logits(query)
                 scores, iou = logits.sigmoid(), teaching.NMS_IOU if lesson else self.nms_iou
-                kept = select_tokens(
-                    boxes, scores, floor=floor, nms_iou=iou, limit=self.max_per_img
-                )
-                if self.vote_iou is not None and len(kept):
+                kept = class_nms(boxes, scores, floor=floor, iou=iou, limit=self.max_per_img)
+                if self.vote_iou is not None and (is_tracing() or len(kept)):
                     boxes = vote_boxes(boxes, scores, shared_voters(self.vote_iou))
-                all_boxes.append(boxes[kept])
-                all_scores.append(scores[kept])
-                labels.append(torch.full_like(kept, label))
-        return InstanceData(
-            bboxes=torch.cat(all_boxes), scores=torch.cat(all_scores), labels=torch.cat(labels)
-        )
+                boxes = boxes.expand(*scores.shape, 4).flatten(0, -2)[kept]
+                labels = label + kept // num_tokens
+                answers.append(Detections(boxes, scores.flatten()[kept], labels))
+                label += scores.shape[:-1].numel()
+        found = Detections.cat(answers)
+        return found if per_class else found.best_first(self.max_per_img)
 
     def rename_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Take a repository's keys, without the constant ``position_ids`` of older files."""

@@ -26,7 +26,12 @@ class TokenFeatures(NamedTuple):
     scales: Tensor
 
     def logits(self, query: Tensor) -> Tensor:
-        """Score every token against one (D,) query, or the best of a group's (K, D): (Q,)."""
+        """Score every token against one (D,) query, or the best of a group's (K, D): (Q,).
+
+        The queries of C names, stacked as (C, 1, D), give (C, Q).
+        """
+        if query.dim() == 3:
+            return (query[:, 0] @ self.embeddings.T + self.shifts) * self.scales
         if query.dim() == 1:
             return (self.embeddings @ query + self.shifts) * self.scales
         best = (self.embeddings @ query.T).amax(dim=1)

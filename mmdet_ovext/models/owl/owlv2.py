@@ -1,5 +1,6 @@
 """OWLv2 (Minderer et al., NeurIPS 2023), which pads a photo to a square."""
 
+import torch
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from torch import Tensor
@@ -15,9 +16,12 @@ class OWLv2(OwlDetector):
     family = 'Owlv2'
 
     def token_features(self, image: Tensor, sample: DetDataSample) -> TokenFeatures:
-        """Encode one image, and drop the tokens whose boxes lie wholly in the padding."""
-        boxes, *rest = (x[0] for x in self.image_network(self._process(image, sample)))
+        return self.encode_square(self._process(image, sample), sample)
+
+    def encode_square(self, pixels: Tensor, sample: DetDataSample) -> TokenFeatures:
+        """Encode the processor's output, and drop the tokens whose boxes lie in the padding."""
+        boxes, *rest = (x[0] for x in self.image_network(pixels))
         height, width = sample.img_shape[:2]  # the photo is the top left of the square
         boxes = boxes * max(height, width) / boxes.new_tensor([width, height] * 2)
-        shown = (boxes[:, :2] < 1).all(1)
+        [shown] = torch.where((boxes[:, :2] < 1).all(1))
         return TokenFeatures(*(x[shown] for x in (boxes, *rest)))

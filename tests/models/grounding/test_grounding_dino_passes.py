@@ -32,7 +32,7 @@ def test_small_blocks_and_batches_change_nothing(grounding, ours, monkeypatch, p
 def test_tokens_at_the_very_edge_propose_as_in_mmdet(grounding, ours, stock):
     """They lose their features, which happens only on maps that are at least 50 tokens long."""
     strip = PHOTO[100:120]
-    assert 0 in ours._embed(*prepare(grounding, ours, strip, size=256)).usable
+    assert 0 in ours.embed(*prepare(grounding, ours, strip, size=256)).usable
     grounding.assert_same(*(grounding.predict(m, NAMES, strip, size=256) for m in (ours, stock)))
 
 
