@@ -33,6 +33,7 @@ TESTS = [
     'setuptools>=70.1',  # builds the wheel
     'supervision>=0.25',
 ]
+DEV = [*TESTS, 'mypy~=2.5.0', 'ruff~=0.17.8', 'scikit-learn>=1.4', 'types-PyYAML']
 
 setup(
     name='mmdet_ovext',
@@ -58,6 +59,9 @@ setup(
         'mmengine>=0.10.7,<0.11',
         'msgspec>=0.19',
         'numpy>=1.26,<3',
+        'onnx-ir>=1.2,<2',
+        'onnxruntime>=1.20',
+        'onnxscript>=0.7.2',
         'open_clip_torch>=3,<5',
         'packaging>=22',
         'pillow>=10.3',
@@ -75,5 +79,5 @@ setup(
         'tqdm>=4.66',
         'transformers>=4.49,<6',
     ],
-    extras_require={'tests': TESTS, 'dev': [*TESTS, 'mypy~=2.5.0', 'ruff~=0.17.8', 'types-PyYAML']},
+    extras_require={'tests': TESTS, 'dev': DEV},
 )

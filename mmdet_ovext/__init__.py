@@ -7,7 +7,7 @@ own registries.
 from . import compat  # must come first: mmdet does not import without it
 
 # isort: split
-from . import checkpoints, datasets, engine, evaluation, models, visualization
+from . import checkpoints, datasets, engine, evaluation, export, models, visualization
 from .apis import OVInferencer
 from .paths import config_path
 

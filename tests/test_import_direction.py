@@ -16,7 +16,8 @@ MAY_IMPORT = {
     'events': set(),
     'storage': set(),
     'media': {'storage'},
-    'apis': FOUNDATIONS | SUPPORT | PEERS | {'events'},
+    'export': FOUNDATIONS | {'models'},
+    'apis': FOUNDATIONS | SUPPORT | PEERS | {'events', 'export'},
 }
 
 
