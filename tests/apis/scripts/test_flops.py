@@ -12,6 +12,7 @@ from torch import nn
 
 from mmdet_ovext import config_path
 from mmdet_ovext.apis.scripts.flops import count_flops
+from mmdet_ovext.apis.scripts.launcher import ADAPTERS
 from mmdet_ovext.ops import use_fast_layers
 from mmdet_ovext.ops.deform_conv import deform_conv
 from mmdet_ovext.paths import resource_path
@@ -89,6 +90,13 @@ def test_grounding_dino_counts_each_prompt(get_flops):
 def test_cached_feature_maps_do_not_hide_clip(get_flops):
     flops, _ = get_flops(config_path('open_world/oln-mini_clip-r50_ov-voc.py'))
     assert CLIP_FLOPS < flops < 1.1 * CLIP_FLOPS
+
+
+def test_the_unadapted_script_traces_and_warns_of_what_it_misses(get_flops, monkeypatch):
+    monkeypatch.delitem(ADAPTERS, 'analysis_tools/get_flops')
+    with pytest.warns(UserWarning, match='ends before the decoder'):
+        flops, _ = get_flops(config_path('ov_dquo/ov-dquo-mini_clip-r50_ov-voc.py'))
+    assert CLIP_FLOPS < flops < 1.5 * CLIP_FLOPS
 
 
 def test_a_stock_detector_keeps_mmengines_count(get_flops, stock_config, tmp_path):
