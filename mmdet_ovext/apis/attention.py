@@ -1,23 +1,21 @@
-"""Where a photo's places look in a fusion layer, with and without attention sinks."""
+"""Vision-to-text attention maps of a fusion layer, with and without attention sinks."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from ..formats import FilePath
 from ..media.images import ImageSource, read_image
 from ..models.grounding.sink_detector import SinkDetector
 from ..prompts import Classes, class_names
-from ..storage import atomic_write, check_outputs
 from ..visualization.attention import Maps, draw_attention
+from ..visualization.picture_file import PictureFile
 from .inference.inferencer import OVInferencer
 
 MAX_CLASSES = 12  # a row of panels each
-FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG', '.webp': 'WEBP'}
-SOFTWARE = 'ovext attention'  # the EXIF tag that tells our pictures from the user's
 
 
 def attention_picture(
@@ -80,15 +78,10 @@ def save_attention(
     **model_options: Any,
 ) -> None:
     """Write :func:`attention_picture` to ``out``. Other options go to ``OVInferencer``."""
-    if (suffix := Path(out).suffix.lower()) not in FORMATS:
-        raise ValueError(f'{out}: the name of the picture must end in {", ".join(FORMATS)}')
-    check_outputs({Path(out): SOFTWARE.encode()}, [photo])
+    file = PictureFile(out, 'ovext attention', [photo])
     names, pixels = _few_names(classes), read_image(photo)  # before the model takes its time
     inferencer = OVInferencer(**model_options)
-    picture = attention_picture(inferencer, pixels, names, layer=layer, per_class=per_class)
-    (exif := Image.Exif())[ExifTags.Base.Software] = SOFTWARE
-    with atomic_write(out) as file:
-        picture.save(file, FORMATS[suffix], quality=90, exif=exif)
+    file.write(attention_picture(inferencer, pixels, names, layer=layer, per_class=per_class))
 
 
 def _few_names(classes: Classes) -> tuple[str, ...]:

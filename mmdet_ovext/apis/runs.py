@@ -52,9 +52,7 @@ def load_runs(
         yield read_run(path, read_probe_set(source, with_files=False), asked)
         return
 
-    summary = read_json(file := Path(path, SUMMARY))
-    version = summary.get('format_version') if isinstance(summary, dict) else None
-    check_version(file, version, FORMAT_VERSION)
+    summary, file = read_summary(path), Path(path, SUMMARY)
     data = read_probe_set(ProbeSource(**summary['data']), with_files=False)
     if prompts_digest(data) != summary['prompts']:  # 0.3.0 asked for parent categories too
         data = read_probe_set(data.source, with_files=False, keep_parents=True)
@@ -65,6 +63,14 @@ def load_runs(
     data = data.without({photo['image_id'] for photo in summary['unusable']})
     for row in summary['rows']:
         yield Run(row['name'], list(row_answers(row, Path(path), data)), data)
+
+
+def read_summary(folder: FilePath) -> dict:
+    """Read the ``benchmark.json`` of a benchmark's folder."""
+    summary = read_json(file := Path(folder, SUMMARY))
+    version = summary.get('format_version') if isinstance(summary, dict) else None
+    check_version(file, version, FORMAT_VERSION)
+    return summary
 
 
 def row_answers(row: dict, folder: Path, data: ProbeSet) -> Iterator[Answer]:

@@ -8,7 +8,6 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 import matplotlib
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -17,6 +16,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
 from .boxes import to_picture
+from .style import plot_style, to_png
 
 Maps = Sequence[np.ndarray]  # for each scale, (H, h, w) shares from 0 to 1
 
@@ -49,7 +49,7 @@ def draw_attention(
     height, width = panels[0][2].shape[:2]
     size = len(rows[0]) * max(width / DPI + 0.8, 4), len(rows) * (height / DPI + 0.8) + 1.2
 
-    with matplotlib.style.context(['default', {'text.parse_math': False}]):  # names may hold a $
+    with plot_style():
         figure = Figure(size, dpi=DPI, layout='constrained')
         figure.suptitle(textwrap.fill(title, round(10 * size[0])))
         grid = figure.subplots(len(rows), len(rows[0]), squeeze=False)
@@ -68,8 +68,7 @@ def draw_attention(
             format='{x:.0%}',
             label="share of a place's attention (square-root scale)",
         )
-        figure.savefig(file := io.BytesIO(), format='png')
-    return Image.open(file).convert('RGB')
+        return Image.open(io.BytesIO(to_png(figure))).convert('RGB')
 
 
 def tile_maps(photo: Image.Image, maps: Maps, coverage: tuple[float, float]) -> np.ndarray:

@@ -1,30 +1,25 @@
 """Histograms of the scores of objects and of background, from a report of ``ovext confidence``."""
 
-import io
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
 
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from .style import SPLIT_COLORS, plot_style, to_png
+
 CLASSES_PER_PAGE = 20
 COLUMNS = 5
-COLORS = dict(base='#0072b2', novel='#d55e00', background='#666666')
 MISSED_BARS = (-0.17, -0.05)  # where they stand on the axis of scores
 
 
 def confidence_plots(report: dict) -> dict[str, bytes]:
     """Return PNG files by name: ``overall.png``, then ``novel-1.png``, ``base-1.png`` and so on."""
-    plots = {}
-    with matplotlib.style.context(['default', {'text.parse_math': False}]):  # names may hold a $
-        for name, figure in _figures(report):
-            figure.savefig(file := io.BytesIO(), format='png', dpi=110)
-            plots[f'{name}.png'] = file.getvalue()
-    return plots
+    with plot_style():
+        return {f'{name}.png': to_png(figure, dpi=110) for name, figure in _figures(report)}
 
 
 def _figures(report: dict) -> Iterator[tuple[str, Figure]]:
@@ -43,15 +38,19 @@ def overall_figure(report: dict) -> Figure:
     figure, panels = _grid(len(report['models']), (5.2, 3.6))
     for panel, (name, model) in zip(panels, report['models'].items(), strict=True):
         panel.set_title(_wrap(name, 48))
-        _draw_background(panel, report['bin_edges'], model['background'], COLORS['background'])
-        groups = [(model[split], COLORS[split]) for split in ('base', 'novel')]
+        _draw_background(
+            panel, report['bin_edges'], model['background'], SPLIT_COLORS['background']
+        )
+        groups = [(model[split], SPLIT_COLORS[split]) for split in ('base', 'novel')]
         _draw_objects(panel, report['bin_edges'], groups)
         labels = [
             f'{group}: {model[group]["count"]:,}'
             + (f', mean {model[group]["mean"]:.2f}' if model[group]['count'] else '')
-            for group in COLORS
+            for group in SPLIT_COLORS
         ]
-        lines = [_line(color, dashed=group == 'background') for group, color in COLORS.items()]
+        lines = [
+            _line(color, dashed=group == 'background') for group, color in SPLIT_COLORS.items()
+        ]
         panel.legend(lines, labels, loc='upper right', frameon=False)
     return figure
 
@@ -78,7 +77,7 @@ def class_figure(report: dict, names: Sequence[str], last: Figure | None = None)
 
 def _class_page(report: dict, count: int, colors: list[str]) -> Figure:
     figure, panels = _grid(count, (3.2, 2.3))
-    lines = [*map(_line, colors), _line(COLORS['background'], dashed=True)]
+    lines = [*map(_line, colors), _line(SPLIT_COLORS['background'], dashed=True)]
     # The space keeps matplotlib from hiding a name that starts with an underscore.
     labels = [f' {_wrap(name, 30)}' for name in (*report['models'], 'background boxes')]
     columns = min(count, COLUMNS)

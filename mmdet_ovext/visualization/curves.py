@@ -1,13 +1,12 @@
 """Figures of a benchmark's rows: the paper's Figure 3, and AP against the false-positive rate."""
 
-import io
-import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import cycle, groupby
 
-import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from .style import plot_style, tidy_axes, to_png
 
 SCATTER_TARGET = 0.05
 _MARKERS = 'o*^sDvPX<>hpd'  # of a model's rows in order, so a dot has no sinks
@@ -16,19 +15,12 @@ _MARKERS = 'o*^sDvPX<>hpd'  # of a model's rows in order, so a dot has no sinks
 def benchmark_plots(rows: Sequence[dict]) -> dict[str, bytes]:
     """Return ``scatter.png`` and ``curve.png`` for the rows of ``benchmark.json``."""
     plots = {}
-    with matplotlib.style.context(['default', {'text.parse_math': False}]):  # names may hold a $
+    with plot_style():
         for name, draw in (('scatter', draw_scatter), ('curve', draw_curves)):
             axes = (figure := Figure((6, 5))).subplots()
             handles = draw(axes, rows)
-            axes.grid(color='0.92')
-            axes.set_axisbelow(True)
-            axes.spines[['top', 'right']].set_visible(False)
-            names = [textwrap.fill(row['name'], 60) for row in rows]
-            axes.legend(
-                handles, names, loc=(1.03, 0), frameon=False, handlelength=3, fontsize='small'
-            )
-            figure.savefig(file := io.BytesIO(), format='png', dpi=130, bbox_inches='tight')
-            plots[f'{name}.png'] = file.getvalue()
+            tidy_axes(axes, handles, [row['name'] for row in rows])
+            plots[f'{name}.png'] = to_png(figure, dpi=130, bbox_inches='tight')
     return plots
 
 

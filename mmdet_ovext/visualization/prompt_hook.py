@@ -1,4 +1,4 @@
-"""``tools/test.py --show-dir`` for probing runs: one picture per image and prompt."""
+"""``tools/test.py --show-dir``: a picture per prompt of a probing run, and the split's colours."""
 
 import os
 import re
@@ -10,10 +10,12 @@ from mmdet.registry import HOOKS
 from mmdet.structures import DetDataSample
 from mmengine.fileio import get
 from mmengine.runner import Runner
+from PIL import ImageColor
 
 from ..media.images import decode_image
 from ..storage import atomic_write, hash_bytes
 from .boxes import draw_detections
+from .style import SPLIT_COLORS
 
 
 @HOOKS.register_module()
@@ -22,8 +24,19 @@ class PromptVisualizationHook(DetVisualizationHook):
 
     An image has a folder, ``<name>-<hash of its path>``, and a prompt has a file in it,
     ``<present or absent>-<category id>-<class name>.jpg``. Every rank draws its own images.
-    Other data sets, and ``--show`` alone, are left to mmdet.
+    Other data sets, and ``--show`` alone, are left to mmdet. If they have ``novel_classes`` and no
+    ``palette``, base classes are blue and novel ones red, as in Figures 7 and 8 of OV-DQUO.
     """
+
+    def before_test(self, runner: Runner) -> None:
+        meta = self._visualizer.dataset_meta or {}
+        if (novel := meta.get('novel_classes')) and not meta.get('palette'):
+            colors = (
+                SPLIT_COLORS['novel' if name in novel else 'base'] for name in meta['classes']
+            )
+            self._visualizer.dataset_meta = dict(meta, palette=list(map(ImageColor.getrgb, colors)))
+
+    before_val = before_test
 
     def after_test_iter(
         self, runner: Runner, batch_idx: int, data_batch: dict, outputs: Sequence[DetDataSample]

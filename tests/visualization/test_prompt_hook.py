@@ -68,3 +68,18 @@ def test_other_data_sets_are_left_to_mmdet(show, monkeypatch):
     monkeypatch.setattr(DetVisualizationHook, 'after_test_iter', lambda *args: seen.extend(args[4]))
     sample = DetDataSample(metainfo=dict(img_path='a.jpg'))
     assert not show(sample).exists() and seen == [sample]
+
+
+@pytest.mark.parametrize(
+    'meta, palette',
+    [
+        (dict(novel_classes=('bus',)), [(0, 114, 178), (213, 94, 0), (0, 114, 178)]),
+        (dict(novel_classes=('bus',), palette='voc'), 'voc'),
+        (dict(novel_classes=()), None),
+    ],
+)
+def test_base_classes_are_blue_and_novel_ones_red(monkeypatch, meta, palette):
+    visualizer = SimpleNamespace(dataset_meta=dict(meta, classes=('cat', 'bus', 'dog')))
+    monkeypatch.setattr(Visualizer, 'get_current_instance', lambda: visualizer)
+    HOOKS.build(dict(type='PromptVisualizationHook')).before_test(None)
+    assert visualizer.dataset_meta.get('palette') == palette

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from typing import TYPE_CHECKING
 
-from .options import SINK_DISCARDS, SINK_INITS, SOME_UNREADABLE
+from .options import SINK_DISCARDS, SINK_INIT_HELP, SOME_UNREADABLE, sink_init
 
 if TYPE_CHECKING:
     from mmdet_ovext.formats import ProbeSource
@@ -75,7 +75,7 @@ def add_comparison_options(parser: argparse.ArgumentParser, defaults: str) -> No
     group = parser.add_argument_group('attention sinks', f'every combination is run; {defaults}')
     add = partial(group.add_argument, nargs='+', action='extend', default=[])
     add('--sinks', type=int, metavar='N', help='how many')
-    add('--sink-init', choices=SINK_INITS, metavar='INIT', help='any of %(choices)s')
+    add('--sink-init', type=sink_init, metavar='INIT', help=f'any of {SINK_INIT_HELP}')
     add('--sink-discard', choices=SINK_DISCARDS, metavar='RULE', help='any of %(choices)s')
     parser.add_argument(
         '--resamples',

@@ -8,6 +8,7 @@ DEFAULT_MODEL = 'owlvit-b32'
 DEFAULT_SINK_MODEL = 'llmdet-t'  # of the commands that study sinks, which the other has none of
 SOME_UNREADABLE = 1  # an exit status
 SINK_INITS = ('random', 'mean', 'brackets', 'dots')
+SINK_INIT_HELP = f'{", ".join(SINK_INITS)} (a control) or text:STRING'
 SINK_DISCARDS = ('argmax', 'pair', 'joint')
 _MODEL_KEYS = ('model', 'weights', 'device', 'precision', 'sinks', 'sink_init', 'sink_discard')
 
@@ -111,6 +112,13 @@ def add_model_choice(parser: argparse.ArgumentParser, default: str | None = None
     add_device_options(group)
 
 
+def sink_init(value: str) -> str:
+    """Refuse a misspelt ``--sink-init`` at once. ``SinkPromptTransform`` checks a string's text."""
+    if value not in SINK_INITS and not value.startswith('text:'):
+        raise argparse.ArgumentTypeError(f'{value!r} is none of {SINK_INIT_HELP}')
+    return value
+
+
 def add_model_options(parser: argparse.ArgumentParser, default: str | None = None) -> None:
     """Add the options that choose a model and its attention sinks."""
     add_model_choice(parser, default)
@@ -118,7 +126,12 @@ def add_model_options(parser: argparse.ArgumentParser, default: str | None = Non
         'attention sinks', "for models that have them; the defaults are the model's own"
     ).add_argument
     add('--sinks', type=int, metavar='N', help='how many')
-    add('--sink-init', choices=SINK_INITS, help='what they are made from; dots is a control')
+    add(
+        '--sink-init',
+        type=sink_init,
+        metavar='INIT',
+        help=f'what they are made of: {SINK_INIT_HELP}',
+    )
     add('--sink-discard', choices=SINK_DISCARDS, help='how their boxes are dropped')
 
 

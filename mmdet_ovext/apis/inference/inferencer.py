@@ -42,7 +42,8 @@ class OVInferencer(LoadedModel):
             boxes are fp32 either way.
         sinks: The number of attention sinks. Like the next two, it overrides the pipeline's
             ``SinkPromptTransform``, and is an error for a model without one.
-        sink_init: ``'random'``, ``'mean'``, ``'brackets'``, or the control ``'dots'``.
+        sink_init: ``'random'``, ``'mean'``, ``'brackets'``, ``'text:STRING'``, or the control
+            ``'dots'``.
         sink_discard: ``'argmax'``, ``'pair'`` or ``'joint'``.
 
     Attributes:

@@ -16,7 +16,7 @@ from .folder import DEFAULT_PROPOSER, FORMAT_VERSION, claim_folder
 from .oln import OLNProposer
 from .owl import OwlProposer
 from .photos import Photos, by_image, known_objects
-from .report import score_labels
+from .report import score_rounds
 from .settings import choose_classes
 
 logger = logging.getLogger(__name__)
@@ -91,8 +91,8 @@ def pseudo_label(
         write_json(photos.known_file, known)
         labels = {n: read_pseudo_labels(f, photos.sizes, ann_path) for n, f in source.run().items()}
         _write_sheet(photos, labels[max(labels)], out / 'contact_sheet.jpg')
-        scores = [dict(round=n, **score_labels(x, dataset, novel)) for n, x in labels.items()]
-        report = dict(format_version=FORMAT_VERSION, proposer=source.name, rounds=scores)
+        scores = score_rounds(labels, dataset, known, novel)
+        report = dict(format_version=FORMAT_VERSION, proposer=source.name, **scores)
         report.update(source.own_figures(dataset, novel))
         write_json(out / 'report.json', report)
     return report

@@ -1,12 +1,13 @@
 """Figures of finished labels against held-out annotations. No stage reads them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from ...evaluation.recall import HIT_IOU, auc, best_ious, share
+from ...formats import ImageId
 from ...formats.pseudo_labels import UnknownBox
 from ...models.open_world import BACKGROUND_IOU
 from .oln_photos import OLNPhotos
@@ -38,12 +39,7 @@ def score_labels(
     if not novel:
         return counts
     annotated = annotated_boxes(dataset['annotations'])
-
-    def overlaps(these: dict, those: dict) -> np.ndarray:
-        pairs = ((box_tensor(these[i]).numpy(), box_tensor(those[i]).numpy()) for i in ids)
-        return np.concatenate([best_ious(*pair) for pair in pairs])
-
-    reached, placed = overlaps(novel, found), overlaps(found, annotated)
+    reached, placed = _overlaps(novel, found, ids), _overlaps(found, annotated, ids)
     real, background = weights[placed >= HIT_IOU], weights[placed < BACKGROUND_IOU]
     return dict(
         counts,
@@ -55,6 +51,44 @@ def score_labels(
         precision=share(placed >= HIT_IOU),
         auc=auc(real, background),
     )
+
+
+def training_recall(labels: Sequence[UnknownBox], dataset: dict, known: dict) -> float | None:
+    """Return the AR50 of Table 5a: the share of all objects that training has a box for.
+
+    An object of any class counts, but no crowd. It needs a base box of ``known``, or one of
+    ``labels``, at IoU 0.5. With no labels this is the table's first row.
+    """
+    objects, boxes = (
+        annotated_boxes(box for box in x['annotations'] if not box['iscrowd'])
+        for x in (dataset, known)
+    )
+    for label in labels:
+        boxes[label[0]].append(label)
+    return share(_overlaps(objects, boxes, [image['id'] for image in dataset['images']]) >= HIT_IOU)
+
+
+def score_rounds(
+    labels: Mapping[int, Sequence[UnknownBox]],
+    dataset: dict,
+    known: dict,
+    novel_classes: Collection[str],
+) -> dict:
+    """Return the report's ``rounds`` and, if there are novel objects, the AR50 before the first."""
+    rounds: list[dict] = [
+        dict(round=n, **score_labels(x, dataset, novel_classes)) for n, x in labels.items()
+    ]
+    if 'recall' not in rounds[0]:
+        return dict(rounds=rounds)
+    for row in rounds:
+        row['ar50'] = training_recall(labels[row['round']], dataset, known)
+    return dict(rounds=rounds, ar50_without_labels=training_recall([], dataset, known))
+
+
+def _overlaps(these: dict, those: dict, image_ids: Sequence[ImageId]) -> np.ndarray:
+    """Return the largest IoU of each of ``these`` with ``those`` of its image."""
+    pairs = ((box_tensor(these[i]).numpy(), box_tensor(those[i]).numpy()) for i in image_ids)
+    return np.concatenate([best_ious(*pair) for pair in pairs])
 
 
 def score_estimator(

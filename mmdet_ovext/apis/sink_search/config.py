@@ -54,14 +54,18 @@ def sink_config(spec: ModelSpec, sinks: dict | None, comments: Sequence[str]) ->
     weights = os.path.abspath(spec.weights) if os.path.exists(spec.weights) else spec.weights
     settings = sinks or dict(num_sinks=0)
     return _TEMPLATE.format(
-        comments='\n'.join(f'# {line}' for line in comments),
+        comments='\n'.join(f'# {_escape(line)}' for line in comments),
         base=inherited,
         weights=_literal(weights),
         score_thr=spec.score_thr,
-        sinks=', '.join(f'{key}={value!r}' for key, value in settings.items()),
+        sinks=', '.join(f'{key}={_literal(value)}' for key, value in settings.items()),
     )
 
 
-def _literal(text: str) -> str:
-    """Quote text for a config. mmengine would fill in ``{{ ... }}`` even inside quotes."""
-    return ascii(text).replace('{', r'\x7b')
+def _literal(value: str | int) -> str:
+    return _escape(ascii(value))
+
+
+def _escape(source: str) -> str:
+    """mmengine would fill in ``{{ ... }}`` even inside quotes and comments."""
+    return source.replace('{', r'\x7b')

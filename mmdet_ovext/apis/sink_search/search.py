@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,15 @@ from ...evaluation.bootstrap import (
 from ...evaluation.formatting import format_counts, format_interval
 from ...evaluation.matching import GroundTruth
 from ...formats import FilePath, ProbeSet, ProbeSource
-from ...storage import JOURNAL_SIGNATURE, check_outputs, write_together
+from ...storage import (
+    JOURNAL_SIGNATURE,
+    PictureFolder,
+    Signature,
+    check_outputs,
+    is_in_ledger,
+    write_together,
+)
+from ...visualization.sink_search import AGREEMENT_PLOT, COUNTS_PLOT, search_plots
 from ..inference.inferencer import OVInferencer
 from ..inference.loop import open_journal
 from ..inference.probing import (
@@ -37,14 +46,15 @@ from ..inference.probing import (
 )
 from ..model_index import resolve_model
 from ..scoring import open_probe_set
+from .agreement import benchmark_metrics, measure_agreement
 from .config import check_inheritable, config_files, sink_config
 
 FORMAT_VERSION = 1
 IMAGES, PROMPTS = 64, 2  # the paper's sample: images, and prompts of each kind per image
 COUNTS = (8, 16, 24, 32)
 INITS = ('random', 'mean', 'brackets')
-CONFIG, SUMMARY, JOURNAL = OUTPUTS = ('sinks.py', 'search.json', 'answers.journal')
-_SIGNATURES = {
+CONFIG, SUMMARY, JOURNAL, LEDGER = 'sinks.py', 'search.json', 'answers.journal', '.ovext-search'
+_SIGNATURES: dict[str, Signature] = {
     CONFIG: rb'\A# Written by `ovext search-sinks`',
     SUMMARY: rb'\A{"format_version": \d+, "model": ".*, "fpr": ',
     JOURNAL: JOURNAL_SIGNATURE,
@@ -62,6 +72,7 @@ def search_sinks(
     sink_discards: Sequence[str] = (),
     fpr: float = 0.05,
     resamples: int = RESAMPLES,
+    benchmark: FilePath | None = None,
     **model_options: Any,
 ) -> dict:
     """Rank sink settings, and none at all, by AP at one FPR, and write the best as a config.
@@ -72,13 +83,16 @@ def search_sinks(
         model: A name or a config.
         source: The data. Where it sets no limit, the paper's 64 images with two positive and two
             negative prompts each are drawn.
-        out_dir: Receives ``OUTPUTS``.
+        out_dir: Receives ``sinks.py``, ``search.json``, the journal and the plots.
         weights: By default the model's own.
         sinks: Numbers of sinks to try; by default ``COUNTS``.
         sink_inits: Initialisations to try; by default the paper's three.
         sink_discards: Discard rules to try; by default all.
         fpr: The target at which candidates are compared: one of ``TARGETS``.
         resamples: Bootstrap resamples of the images.
+        benchmark: The folder of an ``ovext benchmark`` of this model on other images, with three or
+            more of the candidates. Their AP there is compared with the search's, and plays no part
+            in the ranking.
         **model_options: ``device`` and ``precision``, as for ``OVInferencer``.
 
     Returns:
@@ -96,7 +110,9 @@ def search_sinks(
     truth = GroundTruth(data.dataset)
     _require_object(data, truth)
     inputs = [*source.files(), *config_files(spec), spec.weights]
-    check_outputs({folder / name: signature for name, signature in _SIGNATURES.items()}, inputs)
+    plots = [COUNTS_PLOT, *([AGREEMENT_PLOT] if benchmark else [])]
+    signatures = _SIGNATURES | dict.fromkeys(plots, partial(is_in_ledger, folder / LEDGER))
+    check_outputs({folder / name: signature for name, signature in signatures.items()}, inputs)
 
     inferencer = OVInferencer(model, weights, **model_options)
     if not takes_sinks(inferencer):
@@ -106,6 +122,7 @@ def search_sinks(
     variants = sink_variants(inferencer, *choices)
     if len(variants) < 2:
         raise ValueError('there is nothing to search: give a number of sinks above 0')
+    elsewhere = benchmark_metrics(benchmark, inferencer, variants) if benchmark else None
 
     metrics, samples, key = [], [], f'AP_fpr{fpr}'
     with open_journal(folder / JOURNAL, journal_settings(inferencer, variants, data)) as journal:
@@ -126,8 +143,14 @@ def search_sinks(
         resamples=resamples,
         **rank_candidates(variants, metrics, np.column_stack(samples), key),
     )
+    if elsewhere:
+        summary['agreement'] = measure_agreement(summary['ranking'], elsewhere, key)
     config = sink_config(spec, summary['ranking'][0]['sinks'], _verdict(summary))
     write_together({folder / SUMMARY: [json.dumps(summary), '\n'], folder / CONFIG: [config]})
+    pictures = PictureFolder(folder / LEDGER, '*.png')
+    for name, png in search_plots(summary).items():
+        pictures.write(name, png)
+    pictures.remove_stale()
     return summary
 
 
@@ -183,6 +206,11 @@ def _verdict(summary: dict) -> list[str]:
         lines.append(
             f'Its gain over no sinks, {gain:.3f}, is {side} noise: '
             f'the best of {len(others)} can gain {luck:.3f} by luck.'
+        )
+    if (agreement := summary.get('agreement')) and agreement['pearson_r'] is not None:
+        lines.append(
+            f'Over {len(agreement["candidates"])} candidates, AP here and on the '
+            f"benchmark's {agreement['images']:,} images has r = {agreement['pearson_r']:.2f}."
         )
     return lines
 

@@ -1,5 +1,6 @@
 """The transform that asks a detector for attention sinks."""
 
+import reprlib
 from typing import Any
 
 from mmcv.transforms import BaseTransform
@@ -7,6 +8,7 @@ from mmdet.registry import TRANSFORMS
 from mmdet.structures import DetDataSample
 
 INITS = ('random', 'mean', 'brackets', 'dots')
+TEXT_PREFIX, MAX_TEXT_LENGTH = 'text:', 200
 DISCARD_RULES = ('argmax', 'pair', 'joint')
 
 
@@ -38,7 +40,8 @@ class SinkPromptTransform(BaseTransform):
     Args:
         num_sinks: Sinks per prompt. With 0 the transform does nothing.
         init: ``'mean'`` of the word embeddings, ``'random'`` vectors, or ``'brackets'``, the four
-            tokens of ``[()]``. ``'dots'`` is a control: only the dots that would follow the sinks.
+            tokens of ``[()]``. ``'text:STRING'`` makes each sink the tokens of any string.
+            ``'dots'`` is a control: only the dots that would follow the sinks.
         discard: How sinks leave the result. ``'argmax'`` drops each query whose best label is a
             sink, ``'pair'`` only the sink labels, and ``'joint'`` ranks sinks with the classes and
             drops them after the cap on boxes.
@@ -51,9 +54,9 @@ class SinkPromptTransform(BaseTransform):
         for key, number in (('num_sinks', num_sinks), ('seed', seed)):
             if type(number) is not int or number < 0:
                 raise ValueError(f'{key} must be a whole number, 0 or more, got {number!r}')
-        for key, choice, choices in (('init', init, INITS), ('discard', discard, DISCARD_RULES)):
-            if choice not in choices:
-                raise ValueError(f'sink {key} must be one of {choices}, got {choice!r}')
+        _check_init(init)
+        if discard not in DISCARD_RULES:
+            raise ValueError(f'sink discard must be one of {DISCARD_RULES}, got {discard!r}')
         self.settings = dict(num_sinks=num_sinks, init=init, discard=discard, seed=seed)
 
     def transform(self, results: dict) -> dict:
@@ -72,3 +75,17 @@ class SinkPromptTransform(BaseTransform):
     def __repr__(self) -> str:
         arguments = ', '.join(f'{key}={value!r}' for key, value in self.settings.items())
         return f'{type(self).__name__}({arguments})'
+
+
+def _check_init(init: Any) -> None:
+    """A string needs its prefix, so that a misspelt name is never taken for one."""
+    if init in INITS:
+        return
+    if not (isinstance(init, str) and init.startswith(TEXT_PREFIX)):
+        raise ValueError(f"sink init must be one of {INITS} or '{TEXT_PREFIX}STRING', got {init!r}")
+    text = init.removeprefix(TEXT_PREFIX)
+    if not (text.strip() and text.isprintable() and len(text) <= MAX_TEXT_LENGTH):
+        raise ValueError(
+            f'sink init needs 1 to {MAX_TEXT_LENGTH} printable characters after {TEXT_PREFIX!r}, '
+            f'got {reprlib.repr(init)}'
+        )

@@ -136,7 +136,7 @@ class SinkDetector(StrictLoading, BaseDetector, ABC):
             names,
             name_ids,
             max_tokens=self.max_prompt_tokens,
-            sink_tokens=sinks.num_tokens,
+            sink_tokens=sinks.num_tokens(self.language_model.tokenizer),
             max_names=max_names,
         )
 

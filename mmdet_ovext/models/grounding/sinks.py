@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-_BRACKETS = list('[()]')
+_TEXT = 'text:'  # the prefix of an initialisation that is a string
+_BRACKETS = '[()]'
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,16 @@ class Sinks:
     seed: int
 
     @property
-    def num_tokens(self) -> int:
-        """Tokens that all sinks take in a prompt, with a dot after each."""
-        return self.num_sinks * (dict(brackets=len(_BRACKETS), dots=0).get(self.init, 1) + 1)
+    def text(self) -> str | None:
+        """The string that each sink spells, if it is made of the vocabulary's own tokens."""
+        if self.init.startswith(_TEXT):
+            return self.init.removeprefix(_TEXT)
+        return _BRACKETS if self.init == 'brackets' else None
+
+    def num_tokens(self, tokenizer: PreTrainedTokenizerBase) -> int:
+        """Count the tokens that all sinks take in a prompt, with a dot after each."""
+        words = len(_token_ids(self.text, tokenizer)) if self.text else int(self.init != 'dots')
+        return self.num_sinks * (words + 1)
 
     @property
     def copies(self) -> int:
@@ -39,14 +47,22 @@ class Sinks:
         """
         if self.init == 'mean':
             return table.mean(0)[None, None]
-        if self.init == 'brackets':
-            return table[tokenizer.convert_tokens_to_ids(_BRACKETS)][None]
+        if self.text:
+            return table[_token_ids(self.text, tokenizer)][None]
         if self.init == 'dots' or not self.num_sinks:
             return table.new_empty(min(1, self.num_sinks), 0, table.size(1))
         # NumPy keeps RandomState's numbers the same across versions and machines; torch does not.
         stream = np.random.RandomState(np.random.MT19937(self.seed))
         noise = stream.standard_normal((self.num_sinks, 1, table.size(1)))
         return torch.from_numpy(noise).to(table) * table.std()
+
+
+def _token_ids(text: str, tokenizer: PreTrainedTokenizerBase) -> list[int]:
+    """Tokenize a sink as it is written: the cleaning of class names would cut ``[()]``."""
+    ids = tokenizer(text, add_special_tokens=False)['input_ids']
+    if not ids or tokenizer.unk_token_id in ids:
+        raise ValueError(f"the sink text {text!r} is not in the model's vocabulary")
+    return ids
 
 
 #: What a sample without the field asks for.

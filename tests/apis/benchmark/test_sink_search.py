@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from mmengine.config import Config
 
 from mmdet_ovext import OVInferencer
 from mmdet_ovext.apis.model_index import resolve_model
 from mmdet_ovext.apis.sink_search.config import sink_config
 from mmdet_ovext.apis.sink_search.search import rank_candidates
+from mmdet_ovext.visualization.sink_search import draw_agreement, draw_counts
 
 QUICK = ('--resamples', '100', '--out', 'out')
 
@@ -40,6 +42,56 @@ def test_winner_its_config_and_the_verdict(ovext, toy, data, tmp_path, capsys, m
     assert inferencer.settings['weights'] == str(tmp_path / folder / 'colors.safetensors')
     [result] = inferencer(data.photos / '0.png', 'blue', score_thr=0)
     assert result.pred_instances.scores.tolist() == pytest.approx([0.6 / 32])
+
+
+def test_plots_and_the_agreement_with_a_benchmark(ovext, toy, data, capsys):
+    model, grid = toy(), ['--sinks', '2', '32', '--sink-init', 'mean', 'text:$?$']
+    options = ['--model', model, *grid, '--sink-discard', 'pair', *data.options]
+    assert ovext('benchmark', *options, '--resamples', '0', '--out', 'full') == 0
+    search = ['search-sinks', *options, '--max-images', '12', *QUICK]
+    assert ovext(*search, '--benchmark', 'full') == 0
+    assert "4 candidates, AP here and on the benchmark's 24 images" in capsys.readouterr().out
+
+    def scores(rows):
+        return {
+            tuple(x['sinks'].values())[:2]: x['metrics']['AP_fpr0.05'] for x in rows if x['sinks']
+        }
+
+    summary = json.loads(Path('out/search.json').read_text())
+    few = scores(summary['ranking'])
+    full = scores(json.loads(Path('full/benchmark.json').read_text())['rows'])
+    expected = np.corrcoef([(few[key], full[key]) for key in full], rowvar=False)[0, 1]
+    assert summary['agreement']['pearson_r'] == pytest.approx(expected) and few != full
+
+    counts, agreement = Figure().subplots(1, 2)
+    draw_counts(counts, summary)
+    draw_agreement(agreement, summary)
+    plain = few[2, 'text:$?$']  # the toy ignores such sinks
+    assert counts.lines[0].get_xydata().tolist() == [[0, plain], [2, few[2, 'mean']], [32, 1]]
+    assert agreement.lines[0].get_xydata().tolist() == [[few[2, 'mean'], full[2, 'mean']], [1, 1]]
+
+    assert sorted(x.name for x in Path('out').glob('*.png')) == ['agreement.png', 'counts.png']
+    assert ovext(*search) == 0
+    assert [x.name for x in Path('out').glob('*.png')] == ['counts.png']
+    Path('out/counts.png').write_text('mine')
+    assert ovext(*search) == 2 and Path('out/counts.png').read_text() == 'mine'
+    assert ovext(*search, '--model', toy(0.5), '--out', 'other', '--benchmark', 'full') == 2
+    assert "has 0 of the search's candidates for these weights" in capsys.readouterr().err
+
+
+def test_a_misspelt_initialisation_is_not_taken_for_a_string(ovext, data, capsys):
+    for command in (['search-sinks', *data.options], ['detect', 'a.jpg', '--classes', 'cat']):
+        with pytest.raises(SystemExit):
+            ovext(*command, '--sink-init', 'meen')
+        assert "'meen' is none of random, mean" in capsys.readouterr().err
+
+
+def test_a_string_survives_the_config(tmp_path):
+    sinks = dict(num_sinks=2, init='text:\'"\\é {{$NO_SUCH}} {{_base_.x}}')
+    text = sink_config(resolve_model('gdino-mini'), sinks, [f'Best: {sinks["init"]}'])
+    (tmp_path / 'sinks.py').write_text(text, 'utf-8')
+    step = Config.fromfile(tmp_path / 'sinks.py').test_dataloader.dataset.pipeline[-1]
+    assert step == dict(type='SinkPromptTransform', **sinks)
 
 
 def test_no_sinks_wins_a_tie(ovext, toy, data, capsys):

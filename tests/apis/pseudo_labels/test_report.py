@@ -1,6 +1,7 @@
 import pytest
 
-from mmdet_ovext.apis.pseudo_labels.report import score_labels
+from mmdet_ovext.apis.pseudo_labels.photos import known_objects
+from mmdet_ovext.apis.pseudo_labels.report import score_labels, score_rounds
 from mmdet_ovext.formats.pseudo_labels import UnknownBox
 from ovext.commands.pseudo_label import describe_report
 
@@ -34,6 +35,17 @@ def test_figures_by_hand():
     _, row, last = describe_report(report).splitlines()
     assert row.split() == ['1', '5', '1.667', '0.667', '0.333', '0.600', '0.667']
     assert last.endswith('base objects 0.900, novel -')
+
+
+def test_ar50_counts_all_objects_and_the_base_boxes_too():
+    images = [dict(x, file_name='a.jpg', width=40, height=40) for x in DATASET['images']]
+    known = known_objects(dict(DATASET, images=images), ['cat'], 'train.json')
+    report = score_rounds({1: LABELS[:1], 2: LABELS}, DATASET, known, ['cow'])
+    assert report['ar50_without_labels'] == 1 / 4  # the cat, of it and three cows
+    assert [row['ar50'] for row in report['rounds']] == [2 / 4, 3 / 4]
+    *_, row, last = describe_report(report).splitlines()
+    assert row.endswith('0.750') and last.endswith('They alone give 0.250.')
+    assert list(score_rounds({1: LABELS}, DATASET, known, [])) == ['rounds']
 
 
 def test_without_labels_or_without_novel_objects():

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..imports import lasting_imports
 
-COLUMNS = ('boxes', 'boxes_per_image', 'recall', 'recall_75', 'precision', 'auc')
+COLUMNS = ('boxes', 'boxes_per_image', 'recall', 'recall_75', 'precision', 'auc', 'ar50')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +61,9 @@ def describe_report(report: dict) -> str:
         '  '.join(cell.rjust(max(6, len(name))) for cell, name in zip(row, rows[0], strict=True))
         for row in rows
     ]
+    if 'ar50' in columns:
+        before = _text(report['ar50_without_labels'])
+        lines.append(f'ar50 counts all objects, and the base boxes too. They alone give {before}.')
     if aucs := report.get('auc_against_random_boxes'):
         base, novel = _text(aucs['base']), _text(aucs['novel'])
         lines.append(f'AUC against random background boxes: base objects {base}, novel {novel}')

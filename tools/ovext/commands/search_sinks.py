@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--out',
         default='outputs/search-sinks',
         metavar='DIR',
-        help='receives sinks.py, the config of the winner (default: %(default)s)',
+        help='receives sinks.py, the config of the winner, and plots (default: %(default)s)',
     )
     add(
         '--fpr',
@@ -29,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=0.05,
         choices=(0.01, 0.05, 0.1, 0.25),
         help='compare AP at this false-positive rate (default: %(default)s)',
+    )
+    add(
+        '--benchmark',
+        metavar='DIR',
+        help='an `ovext benchmark` of the candidates on other images: plot how well the two agree',
     )
     add_model_choice(parser, DEFAULT_SINK_MODEL)
     add_data_options(parser, max_images=64, positives_per_image=2, negatives_per_image=2)
@@ -45,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
         args.out,
         weights=args.weights,
         fpr=args.fpr,
+        benchmark=args.benchmark,
         device=args.device,
         precision=args.precision or 'fp32',
         **comparison_options(args),
