@@ -67,7 +67,7 @@ class BackgroundFPMetric(AnswerMetric):
         metrics = background_fp_metrics(answers, self.truth, splits)
         print_log(f'Background false positives: {format_scores(metrics)}', logger='current')
         self.save(answers)
-        return metrics
+        return {key: float(value) for key, value in metrics.items()}  # mmengine logs ints as null
 
     def outputs(self, outfile: Path) -> dict[Path, bytes]:
         return {**super().outputs(outfile), companion_path(outfile): SIGNATURE}

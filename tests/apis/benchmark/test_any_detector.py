@@ -57,6 +57,8 @@ def test_a_closed_set_row_equals_the_metric(ovext, retinanet, data):
     assert {f'bgfp/{key}': value for key, value in row['metrics'].items()} == keys
     assert keys['bgfp/negative_prompts'] == 48 and keys['bgfp/boxes_score0.25'] > 48
     assert keys['bgfp/AP50'] > 0
+    [log] = Path(retinanet.work_dir).glob('2*/2*.json')
+    assert keys.items() <= json.loads(log.read_text()).items()
 
     assert ovext(*command, '--out', 'some', '--classes', 'blue', 'red') == 0
     [whole], [part] = load_runs('all'), load_runs('some')
