@@ -59,7 +59,8 @@ class Splicer:
     """Sends scenes one after another to a file or server, without encoding them again."""
 
     def __init__(self, target: str, template: Path, format: str | None = None) -> None:
-        self._output = av.open(target, 'w', format, container_options={'rtsp_transport': 'tcp'})
+        options = {'rtsp_transport': 'tcp'} if format == 'rtsp' else {}
+        self._output = av.open(target, 'w', format, container_options=options)
         with av.open(str(template)) as source:
             self._stream = self._output.add_stream_from_template(source.streams.video[0])
         self._count = 0

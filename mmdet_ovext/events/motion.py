@@ -66,8 +66,9 @@ class MotionGate:
         cells = self._shrink(image)
         if resized := self._size != (size := (image.shape[1], image.shape[0])):
             self._resize(size, cells)
-        self._learn(cells, step)
-        if self._find_motion():
+        flicker, self._cells = _differs(cells, self._cells), cells
+        self._learn(flicker, step)
+        if self._find_motion(flicker):
             self._motion = seconds
             return True
         follow_up = any(self._looked < self._motion + wait <= seconds for wait in FOLLOW_UPS)
@@ -113,28 +114,31 @@ class MotionGate:
         self._activity = np.zeros((height, width), np.float32)
         self._size, self._mask = size, zone_mask(width, height, self.zones)
 
-    def _learn(self, cells: np.ndarray, step: float) -> None:
-        flicker, self._cells = _differs(cells, self._cells), cells
+    def _learn(self, flicker: np.ndarray, step: float) -> None:
+        """Update activity and background. ``flicker`` is what changed since the previous frame."""
+        cells = self._cells
         self._activity += step / RESTLESS_SECONDS * (flicker - self._activity)
         if flicker.mean() < SMALL_BLOB and _differs(cells, self._background).mean() > NEW_SCENE:
             self._background = cells
         reach = BACKGROUND_RATE * step
         self._background = self._background + np.clip(cells - self._background, -reach, reach)
 
-    def _find_motion(self) -> bool:
+    def _find_motion(self, flicker: np.ndarray) -> bool:
         """Set ``moved``, and tell whether any of it is worth a look."""
         changed = _differs(self._cells, self._shown) & self._mask
         count, blobs, stats, _ = cv2.connectedComponentsWithStats(changed.astype(np.uint8))
         cells = stats[1:, cv2.CC_STAT_AREA]
         activity = np.bincount(blobs.ravel(), self._activity.ravel(), count)[1:] / cells
-        restless = (activity > RESTLESS) & (cells < SMALL_BLOB * changed.size)
+        # A small blob that crept up is a shadow or a codec's drift, or can wait for an idle look.
+        sudden = np.bincount(blobs.ravel(), flicker.ravel(), count)[1:] >= MIN_BLOB
+        worth = (cells >= SMALL_BLOB * changed.size) | (sudden & (activity <= RESTLESS))
         across, down = self._size[0] / changed.shape[1], self._size[1] / changed.shape[0]
         found = (
             scaled((x, y, x + width, y + height), across, down)
             for x, y, width, height in stats[1:][cells >= MIN_BLOB, :4].tolist()
         )
         self.moved = tuple(sorted(found, key=area, reverse=True)[:MAX_BLOBS])
-        return bool(((cells >= MIN_BLOB) & ~restless).any())
+        return bool(((cells >= MIN_BLOB) & worth).any())
 
 
 def _differs(cells: np.ndarray, before: np.ndarray) -> np.ndarray:

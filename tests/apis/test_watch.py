@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,28 @@ def test_zones_and_several_files(ovext, color_model, gate, capsys):
     assert ovext('watch', broken, gate, *RED, *zone, '--model', color_model()) == 1
     events = printed(capsys.readouterr().out)
     assert brief(events) == [('unreadable', None, 0), ('start', 1, 12), ('end', 1, 13.8)]
+
+
+def test_a_calibration_gives_the_zone_and_notices_another_camera_and_many_alarms(
+    ovext, color_model, film, capsys
+):
+    model, zone = color_model(), ['--zone', '0,0', '0.5,0', '0.5,1', '0,1']
+    noise = np.random.default_rng(0).integers(60, 120, (2, 6, 10, 1), np.uint8).repeat(3, axis=3)
+    own, other = (Image.fromarray(x).resize((160, 96)) for x in noise)
+    empty = film('empty.mkv', [own] * 150, fps=0.1)
+    options = ['--alarms-per-day', '200', '--model', model, '--out', 'gate.json']
+    assert ovext('calibrate', empty, *RED, *zone, *options) == 0
+    frames = [other.copy() for _ in range(80)]
+    for second in range(5, 80, 10):
+        frames[second].paste((255, 0, 0), (120, 40, 144, 64))  # outside the zone
+        frames[second + 1].paste((255, 0, 0), (20, 40, 44, 64))
+    command = ['watch', film('other.mkv', frames, fps=1), '--calibration', 'gate.json']
+    capsys.readouterr()
+    assert ovext(*command, '--model', model) == 0
+    kinds = Counter(event['event'] for event in printed(capsys.readouterr().out))
+    assert kinds == dict(unfamiliar=1, frequent=1, start=8, end=8)
+    assert ovext(*command, '--model', model, '--zone', '0,0', '1,0', '1,1') == 2
+    assert 'the zone was' in capsys.readouterr().err
 
 
 def test_motion_picks_the_tiles(color_model, film, tmp_path, monkeypatch):

@@ -8,7 +8,8 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import cv2
@@ -19,7 +20,8 @@ from mmdet_ovext.apis.watch import command
 from mmdet_ovext.media import live
 from mmdet_ovext.media.addresses import parse_address
 
-SECRET = 'hunter2'
+CAMERA = runpy.run_path(Path(__file__).parents[2] / 'benchmarks/camera.py')
+SECRET = CAMERA['PASSWORD']
 
 
 def scene(x=None, scale=1):
@@ -124,10 +126,22 @@ def test_a_frozen_picture_and_a_stalled_connection_are_reported(server, watching
     until(events, 'back')
 
 
+@pytest.mark.parametrize('name', ['gate.mkv', 'gate.m3u8'])
+def test_a_recording_on_a_server_plays_once(name, tmp_path, watching):
+    CAMERA['encode'](tmp_path / name, [scene(20)] * 25, (160, 96))
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(('127.0.0.1', 0), handler) as files:
+        threading.Thread(target=files.serve_forever, daemon=True).start()
+        events = list(watching(f'http://127.0.0.1:{files.server_port}/{name}'))
+        files.shutdown()
+    assert [event['event'] for event in events] == ['start', 'end']
+
+
 def test_a_dead_source_does_not_stop_the_others(server, port, watching, monkeypatch):
     monkeypatch.setattr(command, 'GIVE_UP', 0)
     server.image = scene(20)
-    events = watching(f'rtsp://viewer:{SECRET}@127.0.0.1:{port}/gate', f'{server.url}/gate')
+    escaped = server.url.replace(SECRET, f'%{ord(SECRET[0]):x}{SECRET[1:]}') + '/gate'
+    events = watching(f'rtsp://viewer:{SECRET}@127.0.0.1:{port}/gate', escaped)
     seen = {event['event']: event['source'] for event in (next(events), next(events))}
     assert seen == dict(
         lost=f'rtsp://127.0.0.1:{port}/gate', start=f'http://127.0.0.1:{server.server_port}/gate'
@@ -197,10 +211,9 @@ def test_a_decoder_that_falls_behind_skips_to_the_next_keyframe():
 @pytest.mark.skipif(not shutil.which('mediamtx'), reason='needs the RTSP server MediaMTX on PATH')
 def test_a_real_rtsp_server_is_killed_and_restarted(port, tmp_path, watching, monkeypatch):
     monkeypatch.setattr(command, 'GIVE_UP', 300)
-    tools = runpy.run_path(Path(__file__).parents[2] / 'benchmarks/camera.py')
     for x in (20, 110):
-        tools['encode'](tmp_path / f'{x}.mp4', [scene(x)] * 10, (160, 96))
-    camera = tools['RtspCamera'](tmp_path, port, tmp_path / '20.mp4')
+        CAMERA['encode'](tmp_path / f'{x}.mp4', [scene(x)] * 10, (160, 96))
+    camera = CAMERA['RtspCamera'](tmp_path, port, tmp_path / '20.mp4')
     events = watching(camera.url)
 
     def play(x, done):

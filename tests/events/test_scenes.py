@@ -45,6 +45,14 @@ def test_a_still_scene_is_looked_at_now_and_then_through_noise_and_a_change_of_e
     assert [look.seconds for look in looks] == pytest.approx([0, 15, 30, 45], abs=0.4)
 
 
+def test_a_small_creeping_shadow_draws_no_look_but_a_mouse_of_its_size_does():
+    def shadow(image, t):
+        image[20:30, 20:30] -= 4 * min(t, 14)
+
+    looks = watch(lambda t: [(t >= 20 and (90, 20, 100, 30), 0.3)], 21, paint=shadow)
+    assert [look.seconds for look in looks] == [0, 15, 20]
+
+
 def test_a_clock_in_the_picture_stops_drawing_looks_but_a_walker_does():
     def clock(image, t):
         image[4:12, 300:306] = 255 * (int(t) % 2)
