@@ -103,7 +103,7 @@ def test_a_calibration_gives_the_zone_and_notices_another_camera_and_many_alarms
     noise = np.random.default_rng(0).integers(60, 120, (2, 6, 10, 1), np.uint8).repeat(3, axis=3)
     own, other = (Image.fromarray(x).resize((160, 96)) for x in noise)
     empty = film('empty.mkv', [own] * 150, fps=0.1)
-    options = ['--alarms-per-day', '200', '--model', model, '--out', 'gate.json']
+    options = ['--alarms-per-day', '200', '--burst', '1', '--model', model, '--out', 'gate.json']
     assert ovext('calibrate', empty, *RED, *zone, *options) == 0
     frames = [other.copy() for _ in range(80)]
     for second in range(5, 80, 10):
