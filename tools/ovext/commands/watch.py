@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout
+from pathlib import Path
 
 from ..console import INTERRUPTED, has_reader, say
 from ..imports import lasting_imports
@@ -79,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
             stop=stop,
             **options,
         )
-        kept = f'Every event is in {args.out}/{EVENTS_FILE}'
+        kept = f'Every event is in {Path(args.out, EVENTS_FILE)}'
         say(['Watching. Ctrl-C stops.'])
         with _stopping(stop) as signals, closing(events):
             for event in events:
