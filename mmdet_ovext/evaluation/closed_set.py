@@ -27,7 +27,7 @@ class ClosedSetPrompts:
         categories = label_categories(
             annotations, dataset_meta['classes'], ann_file, in_file_order=not is_voc
         )
-        self._category_ids = [category and category['id'] for category in categories]
+        self._category_ids = [category['id'] if category else None for category in categories]
         names = [category['name'] for category in categories if category]
         probes = list_probes(select_classes(annotations, names, ann_file))
         require_negative_prompt((flag for probe in probes for flag in probe.positive), ann_file)

@@ -3,6 +3,7 @@
 import os
 import reprlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from mmdet.datasets import CocoDataset, LVISV1Dataset, XMLDataset
@@ -29,8 +30,9 @@ def closed_set_classes(config: Config, model: nn.Module) -> tuple[str, ...] | No
     settings = dataset_config(config)
     kind = settings.get('type')
     kind = DATASETS.get(kind) if isinstance(kind, str) else kind
-    fixed = isinstance(kind, type) and issubclass(kind, CocoDataset | XMLDataset)
-    if not fixed or issubclass(kind, BaseNovelDataset) or settings.get('return_classes'):
+    if not isinstance(kind, type) or not issubclass(kind, CocoDataset | XMLDataset):
+        return None
+    if issubclass(kind, BaseNovelDataset) or settings.get('return_classes'):
         return None
     dataset = DATASETS.build(dict(settings, pipeline=[], lazy_init=True))
     classes = dataset.metainfo.get('classes') or ()
@@ -39,7 +41,7 @@ def closed_set_classes(config: Config, model: nn.Module) -> tuple[str, ...] | No
     elif isinstance(dataset, LVISV1Dataset):
         classes = [_LVIS_SPELLING.get(name, name) for name in classes]
 
-    counts = {part.num_classes for part in model.modules() if hasattr(part, 'num_classes')}
+    counts: set[Any] = {part.num_classes for part in model.modules() if hasattr(part, 'num_classes')}
     if counts and len(classes) not in counts:
         raise ValueError(
             f'{config.filename}: the model has {max(counts)} classes, but its test dataset has '
