@@ -41,7 +41,9 @@ def closed_set_classes(config: Config, model: nn.Module) -> tuple[str, ...] | No
     elif isinstance(dataset, LVISV1Dataset):
         classes = [_LVIS_SPELLING.get(name, name) for name in classes]
 
-    counts: set[Any] = {part.num_classes for part in model.modules() if hasattr(part, 'num_classes')}
+    counts: set[Any] = {
+        part.num_classes for part in model.modules() if hasattr(part, 'num_classes')
+    }
     if counts and len(classes) not in counts:
         raise ValueError(
             f'{config.filename}: the model has {max(counts)} classes, but its test dataset has '
