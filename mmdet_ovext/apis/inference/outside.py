@@ -30,7 +30,7 @@ def _as_rows(found: Any, name: str) -> np.ndarray:
     if isinstance(found, torch.Tensor):
         found = found.detach().cpu().float().numpy()
     try:
-        rows = np.asarray(found, dtype=np.float32)
+        rows: np.ndarray = np.asarray(found, dtype=np.float32)
     except (TypeError, ValueError):
         rows = np.empty(())
     if rows.ndim and not len(rows):
