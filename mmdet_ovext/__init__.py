@@ -4,10 +4,15 @@ Importing the package repairs the stack where it needs it, then registers everyt
 own registries.
 """
 
+import os
+
+# ONNX Runtime reads this as it starts, and older versions of torch.onnx import it.
+os.environ['ORT_DISABLE_TELEMETRY'] = '1'
+
 from . import compat  # must come first: mmdet does not import without it
 
 # isort: split
-from . import checkpoints, datasets, engine, evaluation, export, models, visualization
+from . import checkpoints, datasets, engine, evaluation, models, visualization
 from .apis import OVInferencer
 from .paths import config_path
 

@@ -72,10 +72,22 @@ def _convert(graph: DetectorGraph, example: tuple[Tensor, Tensor]) -> ir.Model:
         passes.ClearMetadataAndDocStringPass(),  # stack traces, with this machine's paths
     )
     model = tidy(program.model).model
+    _spell_out_casts(model)
     for value in ir.convenience.create_value_mapping(model.graph).values():
         value.metadata_props.clear()
     model.metadata_props.clear()
     return model
+
+
+def _spell_out_casts(model: ir.Model) -> None:
+    """Turn CastLike into Cast. ONNX Runtime warns of each CastLike of a constant as it loads."""
+    passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    for node in model.graph:
+        if node.op_type == 'CastLike' and (like := node.inputs[1]) and like.dtype is not None:
+            node.op_type = 'Cast'
+            node.resize_inputs(1)
+            node.attributes.add(ir.AttrInt64('to', like.dtype.value))
+    passes.RemoveUnusedNodesPass()(model)
 
 
 class OnnxModel:

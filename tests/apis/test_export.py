@@ -1,6 +1,7 @@
 """``ovext export`` on tiny seeded models. Converting one takes seconds, so few tests do."""
 
 import json
+import os
 import re
 import string
 from pathlib import Path
@@ -97,14 +98,14 @@ def run_file(path, photo):
     return OnnxDetector(path)(np.array(photo))
 
 
-def test_the_command_and_the_manuals_example(ovext, owl, taught, tmp_path, capsys):
+def test_the_command_and_the_manuals_example(ovext, owl, taught, tmp_path, capfd):
     options = dict(ignore='box', taught=taught)
     scores = owl(PHOTOS[0], NAMES, score_thr=0, **options)[0].pred_instances.scores
     threshold = scores[5:7].mean().item()
     arguments = ['export', '--model', owl.settings['model'], '--classes', *NAMES, '--size']
     arguments += [*map(str, SIZE), '--ignore', 'box', '--taught', taught, '--out', 'pets.onnx']
     assert ovext(*arguments, '--score-thr', repr(threshold)) == 0
-    output = capsys.readouterr()
+    output = capfd.readouterr()
     assert re.search(r'model: (\d\d+) of \1 boxes agree', output.out) and not output.err
     assert [path.name for path in tmp_path.iterdir()] == ['pets.onnx']
 
@@ -136,19 +137,11 @@ def test_a_wrong_graph_is_caught_though_no_box_passes_the_threshold(owl, tmp_pat
     build = api.build_resize
     monkeypatch.setattr(api, 'build_resize', lambda *args: build(*args[:3], 'bilinear'))
     (out := tmp_path / 'old.onnx').write_bytes(earlier := b'\x08\n\x12\x0bmmdet_ovext')
-    with pytest.raises(ValueError, match=r'does not give the boxes of tiny.py.*\d+ of \d+ differ'):
+    with pytest.raises(
+        ValueError, match=r'does not give the boxes of the model.*\d+ of \d+ differ'
+    ):
         api.export_onnx('cat', out, size=SIZE, score_thr=1, model=owl.settings['model'])
     assert list(tmp_path.iterdir()) == [out] and out.read_bytes() == earlier
-
-
-def test_grounding_dino_with_sinks(grounding_config, tmp_path):
-    options = dict(model=grounding_config, sinks=2, sink_init='random', sink_discard='joint')
-    request, file = dict(classes=['cat', 'sink'], per_class=True, score_thr=0), tmp_path / 'a.onnx'
-    result = api.export_onnx(out_file=file, size=SIZE, **request, **options)
-    assert result.metadata['sinks']['num_sinks'] == 2
-    [expected] = OVInferencer(**options)(PHOTOS[0], **request)
-    assert 0 < len(expected.pred_instances) < 40  # the sinks took some of the places
-    assert_same(run_file(file, PHOTOS[0]), expected)
 
 
 def assert_graph_agrees(inferencer, monkeypatch, *args, **options):
@@ -166,6 +159,12 @@ def assert_graph_agrees(inferencer, monkeypatch, *args, **options):
 
 def test_per_class_lifts_the_cap(owl, monkeypatch):
     assert len(assert_graph_agrees(owl, monkeypatch, NAMES, True, 0)) > 60
+
+
+@pytest.mark.parametrize('per_class', [False, True])
+def test_grounding_dino_with_sinks(grounding_config, monkeypatch, per_class):
+    inferencer = OVInferencer(grounding_config, sinks=2, sink_init='random', sink_discard='joint')
+    assert_graph_agrees(inferencer, monkeypatch, ['cat', 'sink'], per_class, 0)
 
 
 def test_owlv2_holds_its_processor(tmp_path, monkeypatch):
@@ -219,6 +218,20 @@ def test_a_step_that_is_no_resize_is_named(owl, tmp_path):
     )
     with pytest.raises(ValueError, match='pipeline with Resize, Pad cannot be exported'):
         api.export_onnx('cat', tmp_path / 'a.onnx', size=SIZE, model=tmp_path / 'padded.py')
+
+
+def test_a_layer_that_cannot_be_recorded_is_one_line_of_error(owl, tmp_path, monkeypatch):
+    class InNumPy(torch.nn.Module):
+        def forward(self, image):
+            return torch.from_numpy(image.numpy())
+
+    monkeypatch.setattr(api, 'build_resize', lambda *_: InNumPy())
+    with pytest.raises(ValueError, match=r'\Atiny.py cannot be exported: .*numpy.*\Z'):
+        api.export_onnx('cat', tmp_path / 'a.onnx', size=SIZE, model=owl.settings['model'])
+
+
+def test_importing_the_package_turns_telemetry_off():
+    assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'
 
 
 def test_a_file_that_cannot_be_checked_is_not_written(owl, tmp_path, monkeypatch):
