@@ -10,8 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from mmdet_ovext import OVInferencer
-from mmdet_ovext.evaluation.alarm_rate import alarm_threshold
+from mmdet_ovext.evaluation.alarm_rate import alarm_threshold, lowest_rate, round_up
+from mmdet_ovext.evaluation.bursts import fit_frames
 from mmdet_ovext.formats.thresholds import with_margin
+from mmdet_ovext.media.images import read_image
+from mmdet_ovext.media.views import Scenes
 
 from .owl_features import make_parser
 
@@ -28,7 +31,7 @@ def main() -> None:
     with open(args.folder / 'labels.csv', encoding='utf-8') as file:
         rows = list(csv.DictReader(file))
     inferencer = OVInferencer(precision=args.precision)
-    photos = (args.folder / 'images' / row['file_name'] for row in rows)
+    photos = [args.folder / 'images' / row['file_name'] for row in rows]
     results = inferencer.stream(photos, NAMES, score_thr=0)
     top = np.array([result.pred_instances.scores[0].item() for result in results])
     empty = np.array([row['label'] == 'empty' for row in rows])
@@ -43,8 +46,14 @@ def main() -> None:
 
     show('Default', inferencer.score_thr, empty)
     for half in (0, 1):
-        threshold = with_margin(alarm_threshold(top[empty & (halves == half)], args.alarm_rate))
-        show(f'Calibrated on half {half}', threshold, empty & (halves != half))
+        used, other, scenes = empty & (halves == half), empty & (halves != half), Scenes()
+        threshold = with_margin(alarm_threshold(top[used], args.alarm_rate))
+        show(f'Half {half} as independent photos', threshold, other)
+        for index in np.flatnonzero(used):
+            scenes.add(read_image(photos[index]))
+        rate = max(args.alarm_rate, round_up(lowest_rate(scenes.count)))
+        threshold = fit_frames(top[used], scenes.count, rate).threshold
+        show(f'Half {half} as {scenes.count} scenes, for {rate}', threshold, other)
 
 
 if __name__ == '__main__':
