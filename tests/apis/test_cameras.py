@@ -95,6 +95,13 @@ def test_watching_and_detect_give_the_visits_that_were_counted(model, yard):
     assert found['info']['settings']['alarms_per_day'] == 5e4
 
 
+def test_footage_too_short_for_its_bursts_gets_a_margin_and_says_so(ovext, model, yard, capsys):
+    options = ['--classes', 'red', '--out', 'a.json', '--model', model, '--burst', '1']
+    assert ovext('calibrate', yard, *options, '--alarms-per-day', '9000') == 0
+    assert 0.7 < read_calibration('a.json').score_thr < 0.75  # four times the odds of 0.4
+    assert 'it supports 11000 a day, and this rate needs 6.67 s more' in capsys.readouterr().out
+
+
 def test_a_calibration_holds_for_its_zone(model, yard):
     record = calibrate(yard, 'red', None, 'a.json', alarms_per_day=1e5, zones=[RIGHT], model=model)
     assert (record['score_thr'], record['highest']) == (0.15, [])
