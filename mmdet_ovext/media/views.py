@@ -35,7 +35,7 @@ def view_of(small: np.ndarray) -> np.ndarray:
     detail = grey - cv2.GaussianBlur(grey, (0, 0), 1.5)
     if detail.std() < _MIN_CONTRAST:
         return np.zeros(SIDE * SIDE, np.float32)
-    detail /= np.sqrt(cv2.GaussianBlur(detail**2, (0, 0), 3)) + 0.02
+    detail = detail / (np.sqrt(cv2.GaussianBlur(detail**2, (0, 0), 3)) + 0.02)
     view = (detail - detail.mean()).ravel()
     return view / np.linalg.norm(view)
 
