@@ -76,7 +76,8 @@ def detect(
     """
     model: Any = inferencer.model
     encode, predict = model.encode, model.bbox_head.predict
-    encoded, points = [], []
+    encoded: list = []
+    points: list[tuple[str, np.ndarray, float]] = []
     scored = objects[[bool(group) for group in groups]]
 
     def encode_once(*args: Any) -> Any:
@@ -118,7 +119,8 @@ def study(inferencer: OVInferencer, data: ProbeSet, split: Mapping[int, str]) ->
         data: The photos.
         split: ``'base'`` or ``'novel'``, by category id.
     """
-    inferencer.model.test_cfg['mirror'] = False
+    model: Any = inferencer.model
+    model.test_cfg['mirror'] = False
     names, annotations = tuple(data.names[c] for c in split), defaultdict(list)
     for box in data.dataset['annotations']:
         annotations[box['image_id']].append(box)
@@ -163,7 +165,7 @@ def draw_tsne(models: Mapping[str, dict]) -> bytes:
             parts = np.split(places, np.cumsum([len(part) for part in groups.values()])[:-1])
             for group, part in zip(groups, parts, strict=True):
                 label = f'{group} ({len(part)})'
-                panel.scatter(*part.T, 14, SPLIT_COLORS[group], alpha=0.75, lw=0, label=label)
+                panel.scatter(*part.T, s=14, c=SPLIT_COLORS[group], alpha=0.75, lw=0, label=label)
             panel.set(title=name, xticks=[], yticks=[])
             panel.legend(loc='upper center', bbox_to_anchor=(0.5, 0), ncols=3, frameon=False)
         return to_png(figure, dpi=110)

@@ -194,7 +194,9 @@ class MarginInferencer(OVInferencer):
 
 def choose_exemplars(wide: MarginInferencer, train: ProbeSet) -> dict[str, np.ndarray]:
     """Keep the candidate that the model finds best, beside a training photo without the class."""
-    chosen, best, truth = {}, {}, GroundTruth(train.dataset)
+    chosen: dict[str, np.ndarray] = {}
+    best: dict[str, float] = {}
+    truth = GroundTruth(train.dataset)
     ids = {name: category_id for category_id, name in train.names.items()}
     for name, crops in candidate_exemplars(train).items():
         image_id = min(train.images, key=lambda i: (i, ids[name]) in truth.boxes_xywh)

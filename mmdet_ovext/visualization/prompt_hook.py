@@ -25,7 +25,7 @@ class PromptVisualizationHook(DetVisualizationHook):
     An image has a folder, ``<name>-<hash of its path>``, and a prompt has a file in it,
     ``<present or absent>-<category id>-<class name>.jpg``. Every rank draws its own images.
     Other data sets, and ``--show`` alone, are left to mmdet. If they have ``novel_classes`` and no
-    ``palette``, base classes are blue and novel ones red, as in Figures 7 and 8 of OV-DQUO.
+    ``palette``, base classes are blue and novel ones orange (Figures 7 and 8 of OV-DQUO).
     """
 
     def before_test(self, runner: Runner) -> None:

@@ -78,7 +78,7 @@ def test_other_data_sets_are_left_to_mmdet(show, monkeypatch):
         (dict(novel_classes=()), None),
     ],
 )
-def test_base_classes_are_blue_and_novel_ones_red(monkeypatch, meta, palette):
+def test_base_classes_are_blue_and_novel_ones_orange(monkeypatch, meta, palette):
     visualizer = SimpleNamespace(dataset_meta=dict(meta, classes=('cat', 'bus', 'dog')))
     monkeypatch.setattr(Visualizer, 'get_current_instance', lambda: visualizer)
     HOOKS.build(dict(type='PromptVisualizationHook')).before_test(None)
