@@ -27,6 +27,7 @@ NEW_SCENE = 0.6  # of the picture: a lasting change this large is a light or a t
 # A small blob whose cells change in this share of frames, over this many seconds, is a clock or
 # a leaf.
 RESTLESS, RESTLESS_SECONDS, SMALL_BLOB = 0.06, 60, 0.005
+RIM = 0.1  # of the width or height: motion this near an edge may be an object's first sliver
 MAX_SIGHTINGS, MAX_BLOBS = 100, 64  # of one look
 
 
@@ -42,6 +43,7 @@ class MotionGate:
 
     Attributes:
         moved: Where the latest frame differs from that of the previous look.
+        is_entering: Whether motion has begun with the latest frame, and only along the edges.
         is_due: Whether enough time had passed for the latest frame to be examined at all.
     """
 
@@ -50,12 +52,13 @@ class MotionGate:
     ) -> None:
         self.zones, self.min_object, self.period = zones, min_object, period
         self.moved: tuple[Rectangle, ...] = ()
-        self.is_due = False
+        self.is_due = self.is_entering = False
         self._size = (0, 0)
         self._seconds = self._looked = self._motion = -math.inf
         # The latest frame, that of the previous look, and a running median; each (H, W, 3)
-        self._cells = self._shown = self._background = np.empty(0, np.float32)
-        self._activity = self._mask = np.empty(0)  # (H, W)
+        empty: np.ndarray = np.empty(0, np.float32)
+        self._cells = self._shown = self._background = empty
+        self._activity = self._mask = empty  # (H, W)
 
     def wants(self, seconds: float, image: np.ndarray) -> bool:
         """Take the next frame, as BGR pixels, and tell whether the model should see it."""
@@ -68,7 +71,9 @@ class MotionGate:
             self._resize(size, cells)
         flicker, self._cells = _differs(cells, self._cells), cells
         self._learn(flicker, step)
-        if self._find_motion(flicker):
+        moving = self._find_motion(flicker)
+        self.is_entering = moving and seconds - self._motion > 1 and self._is_on_rim()
+        if moving:
             self._motion = seconds
             return True
         follow_up = any(self._looked < self._motion + wait <= seconds for wait in FOLLOW_UPS)
@@ -95,6 +100,10 @@ class MotionGate:
             if in_zones(sighting.box, self._size, self.zones):
                 sightings.append(sighting)
         return Look(self._seconds, self._size, tuple(sightings), self.moved)
+
+    def _is_on_rim(self) -> bool:
+        blobs = (scaled(blob, 1 / self._size[0], 1 / self._size[1]) for blob in self.moved)
+        return all(min(x2, y2, 1 - x1, 1 - y1) < RIM for x1, y1, x2, y2 in blobs)
 
     def _shrink(self, image: np.ndarray) -> np.ndarray:
         height, width = image.shape[:2]

@@ -53,6 +53,16 @@ def test_a_small_creeping_shadow_draws_no_look_but_a_mouse_of_its_size_does():
     assert [look.seconds for look in looks] == [0, 15, 20]
 
 
+@pytest.mark.parametrize(('left', 'entering'), [(0, [2]), (100, [])])
+def test_only_a_first_sliver_at_the_edge_is_entering(left, entering):
+    gate, image, found = MotionGate(), np.full((HEIGHT, WIDTH, 3), 100, np.uint8), []
+    for index in range(6):
+        image[50:130, left : left + 8 * max(0, index - 1)] = 0
+        gate.wants(index / 3, image)
+        found += [index] * gate.is_entering
+    assert found == entering
+
+
 def test_a_clock_in_the_picture_stops_drawing_looks_but_a_walker_does():
     def clock(image, t):
         image[4:12, 300:306] = 255 * (int(t) % 2)

@@ -74,14 +74,14 @@ class Camera:
         while self._notes:
             yield self._event(*self._notes.popleft())
 
-    def _see(self, frame: Frame) -> None:
+    def _see(self, frame: Frame, live: bool = False) -> None:
         seconds = self._seconds = frame.seconds
         before, self._size = self._size, '{1} x {0}'.format(*frame.image.shape)
         if before and before != self._size:
             self._note('resized', seconds, f'frames were {before}, and are now {self._size}')
         if message := self._view.see(frame.image, seconds):
             self._note('unfamiliar', seconds, message)
-        if look := self._lookout.see(frame):
+        if look := self._lookout.see(frame, live):
             changes = self._tracker.update(look)
             self._recorder.add(changes, frame.image)
             for change in changes:
@@ -153,7 +153,7 @@ class LiveCamera(Camera):
                 self._in_order, self.failure = True, message
             self._lost = kind == 'lost'
         elif not self._lost and (frame := self.source.take(PERIOD)):
-            self._see(frame)
+            self._see(frame, live=True)
         elif ended:
             self.close()
         else:

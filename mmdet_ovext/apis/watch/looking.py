@@ -37,10 +37,16 @@ class Lookout:
         self._pending: set[Window] = set()
         self._again: set[Window] = set()
 
-    def see(self, frame: Frame) -> Look | None:
-        """Take the next frame, and return the look at it if the model has to see it."""
+    def see(self, frame: Frame, live: bool = False) -> Look | None:
+        """Take the next frame, and return the look at it if the model has to see it.
+
+        A live source skips an object's first sliver: the model would miss it, and still be busy
+        when the object is in view.
+        """
         gate = self._gate
         if not (gate.wants(frame.seconds, frame.image) or (gate.is_due and self._pending)):
+            return None
+        if live and gate.is_entering:
             return None
         height, width = frame.image.shape[:2]
         sample = self._inferencer.predict(frame, self._request, self._windows(width, height))

@@ -5,7 +5,6 @@ import logging
 import math
 import os
 from collections.abc import Iterable
-from numbers import Real
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -35,7 +34,7 @@ class Outputs:
     def __init__(
         self, folder: Path, max_disk: float, inputs: Iterable[str | os.PathLike | None]
     ) -> None:
-        if not (isinstance(max_disk, Real) and 1 <= float(max_disk) < math.inf):
+        if not 1 <= max_disk < math.inf:
             raise ValueError(f'max_disk (--max-disk) must be 1 megabyte or more, got {max_disk!r}')
         self.folder, self._limit, self._failing = folder, float(max_disk) * 1e6, False
         files = folder / EVENTS_FILE, folder / OLDER_EVENTS_FILE
