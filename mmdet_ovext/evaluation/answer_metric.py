@@ -19,7 +19,14 @@ from .matching import GroundTruth
 
 # mmengine merges an evaluator's dict into that of the base config, such as mmdet's CocoMetric,
 # LVISMetric or VOCMetric. These of their options have no bearing on our metrics.
-_INHERITED_OPTIONS = ('metric', 'classwise', 'eval_mode', 'backend_args')
+_INHERITED_OPTIONS = (
+    'metric',
+    'classwise',
+    'eval_mode',
+    'backend_args',
+    'proposal_nums',
+    'use_mp_eval',
+)
 
 
 class AnswerMetric(BaseMetric):

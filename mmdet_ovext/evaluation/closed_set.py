@@ -5,7 +5,7 @@ import os.path as osp
 import torch
 
 from ..formats import ImageId, list_probes, require_negative_prompt, select_classes
-from ..formats.labels import label_categories, prompt_indices
+from ..formats.labels import VOC_CORNER_SHIFT, label_categories, prompt_indices
 
 
 class ClosedSetPrompts:
@@ -23,7 +23,8 @@ class ClosedSetPrompts:
     def __init__(self, annotations: dict, ann_file: str, dataset_meta: dict | None) -> None:
         if not dataset_meta or not dataset_meta.get('classes'):
             raise ValueError("a closed-set detector's labels need 'classes' in the dataset_meta")
-        is_voc = 'dataset_type' in dataset_meta or not str(ann_file).lower().endswith('.json')
+        is_voc = 'dataset_type' in dataset_meta or 'photo_folder' in annotations  # from XML files
+        self._shift = torch.tensor(VOC_CORNER_SHIFT if is_voc else 0)
         categories = label_categories(
             annotations, dataset_meta['classes'], ann_file, in_file_order=not is_voc
         )
@@ -51,7 +52,8 @@ class ClosedSetPrompts:
             )
         found = sample['pred_instances']
         labels = self._indices(found['labels'], asked)
-        found = dict(bboxes=found['bboxes'], scores=found['scores'], labels=labels)
+        boxes = torch.as_tensor(found['bboxes']).cpu() + self._shift
+        found = dict(bboxes=boxes, scores=found['scores'], labels=labels)
         return dict(
             sample,
             img_id=image_id,

@@ -8,6 +8,10 @@ import numpy as np
 from .annotations import is_lvis, select_classes
 from .records import FilePath
 
+#: mmdet's ``VOCDataset`` trains x2 and y2 as a box's last pixel, and ``VOCMetric`` adds 1 to widths
+#: and heights. Our boxes end at that pixel's far edge, so this is added to such a detector's.
+VOC_CORNER_SHIFT = (0, 0, 1, 1)
+
 
 def label_categories(
     dataset: dict, classes: Sequence[str], path: FilePath, *, in_file_order: bool

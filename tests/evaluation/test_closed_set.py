@@ -67,7 +67,7 @@ def counts(keys):
 
 @pytest.mark.parametrize('classes', [('dog', 'cat'), ('cat', 'dog')])
 def test_coco_labels_follow_the_file(classes, evaluate, save):
-    keys = evaluate('CocoDataset', save('a.json', coco()), 2, metainfo=dict(classes=classes))
+    keys = evaluate('CocoDataset', save('no-suffix', coco()), 2, metainfo=dict(classes=classes))
     assert counts(keys) == (2, 4, 4)  # the bus is no class of the detector
     assert keys['thr_fpr0.05'] == pytest.approx(0.3) and keys['AP_fpr0.05'] == pytest.approx(1)
 
@@ -90,7 +90,7 @@ def test_lvis_counts_only_classes_known_to_be_absent(evaluate, save):
 
 
 def test_voc_labels_follow_the_classes_and_a_difficult_box_is_not_absent(evaluate, tmp_path):
-    corners = '<xmin>3</xmin><ymin>3</ymin><xmax>10</xmax><ymax>10</ymax>'
+    corners = '<xmin>3</xmin><ymin>3</ymin><xmax>11</xmax><ymax>11</ymax>'
     objects = {'2008_000001': ('dog', 0), '2008_000002': ('cat', 1), '2008_000003': ('cat', 0)}
     (tmp_path / 'Annotations').mkdir()
     for stem, (name, difficult) in objects.items():
@@ -106,6 +106,22 @@ def test_voc_labels_follow_the_classes_and_a_difficult_box_is_not_absent(evaluat
     assert counts(keys) == (3, 3, 3)
     assert keys['AP_fpr0.05'] == pytest.approx(1)  # though the difficult cat is cut off
     assert counts(evaluate('VOCDataset', listing, 20, **options)) == (3, 57, 57)
+
+
+def test_the_boxes_that_vocdataset_trains_on_are_perfect_answers(shared, tmp_path):
+    root = shared / 'voc12_xml/VOC2012'
+    listing, outfile = str(root / 'ImageSets/Main/val.txt'), tmp_path / 'boxes.json'
+    options = dict(ann_file=listing, data_prefix=dict(sub_data_root=str(root)), test_mode=True)
+    dataset = DATASETS.build(dict(type='VOCDataset', **options))
+    metric = METRICS.build(dict(type='BackgroundFPMetric', ann_file=listing, outfile=str(outfile)))
+    metric.dataset_meta = dataset.metainfo
+    for item in map(dataset.get_data_info, range(len(dataset))):
+        boxes, labels = ([box[key] for box in item['instances']] for key in ('bbox', 'bbox_label'))
+        found = dict(bboxes=torch.tensor(boxes).float(), scores=[1] * len(boxes), labels=labels)
+        metric.process(None, [dict(img_id=item['img_id'], pred_instances=found)])
+    assert metric.evaluate(len(dataset))['bgfp/AP'] == pytest.approx(1)
+    written = sorted(box['bbox'] for box in json.loads(outfile.read_text()))
+    assert written == sorted(box['bbox'] for box in metric.annotations['annotations'])
 
 
 def test_real_voc_and_lvis_files(evaluate, shared):
@@ -144,6 +160,7 @@ def test_classes_must_fit_the_detector_and_the_file(evaluate, save):
     'config',
     [
         'retinanet/retinanet_r18_fpn_1x_coco.py',
+        'rtmdet/rtmdet_l_8xb32-300e_coco.py',
         'pascal_voc/retinanet_r50_fpn_1x_voc0712.py',
         'lvis/mask-rcnn_r50_fpn_sample1e-3_ms-1x_lvis-v1.py',
     ],

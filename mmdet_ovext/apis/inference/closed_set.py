@@ -14,9 +14,9 @@ from torch import nn
 
 from ...datasets import BaseNovelDataset
 from ...formats import read_annotations
-from ...formats.labels import label_categories, prompt_indices
+from ...formats.labels import VOC_CORNER_SHIFT, label_categories, prompt_indices
 from ...prompts import plain_name
-from .pipeline import dataset_config
+from .pipeline import dataset_config, registered_class
 
 _LVIS_SPELLING = {'speaker_(stereo_equipment)': 'speaker_(stero_equipment)'}  # mmdet corrected it
 
@@ -28,9 +28,8 @@ def closed_set_classes(config: Config, model: nn.Module) -> tuple[str, ...] | No
         ValueError: If the model has another number of classes than the config's test dataset.
     """
     settings = dataset_config(config)
-    kind = settings.get('type')
-    kind = DATASETS.get(kind) if isinstance(kind, str) else kind
-    if not isinstance(kind, type) or not issubclass(kind, CocoDataset | XMLDataset):
+    kind = registered_class(DATASETS, settings)
+    if not issubclass(kind, CocoDataset | XMLDataset):
         return None
     if issubclass(kind, BaseNovelDataset) or settings.get('return_classes'):
         return None
@@ -71,11 +70,15 @@ def require_classes(classes: Sequence[str], names: Iterable[str], model: str) ->
         )
 
 
-def answer_names(found: InstanceData, classes: Sequence[str], names: Sequence[str]) -> InstanceData:
-    """Keep the boxes of ``names``, with labels that index them."""
+def answer_names(
+    found: InstanceData, classes: Sequence[str], names: Sequence[str], config: Config
+) -> InstanceData:
+    """Keep the boxes of ``names``, with labels that index them, and corners by our convention."""
+    is_voc = issubclass(registered_class(DATASETS, dataset_config(config)), XMLDataset)
+    boxes = found.bboxes.cpu() + torch.tensor(VOC_CORNER_SHIFT if is_voc else 0)
     meanings, asked = list(map(plain_name, classes)), list(map(plain_name, names))
     labels = torch.from_numpy(prompt_indices(found.labels.cpu().numpy(), meanings, asked))
-    kept = InstanceData(bboxes=found.bboxes.cpu(), scores=found.scores.cpu(), labels=labels)
+    kept = InstanceData(bboxes=boxes, scores=found.scores.cpu(), labels=labels)
     kept = kept[labels >= 0]
     kept.label_names = [names[label] for label in kept.labels.tolist()]
     return kept

@@ -21,6 +21,7 @@ from mmengine.registry import DefaultScope
 from ...checkpoints.building import build_with_weights
 from ...datasets.transforms.sink_prompt import SinkPromptTransform
 from ...models.grounding.stock import allow_published_keys, is_stock_grounding, predict_stock
+from ...paths import defined_here
 from ...prompts import plain_name
 from ..model_index import DEFAULT_MODEL, resolve_model
 from .closed_set import answer_names, closed_set_classes
@@ -93,8 +94,7 @@ class LoadedModel:
     @cached_property
     def closed_set(self) -> tuple[str, ...] | None:
         """The name of each label of a closed-set detector, or None if it takes class names."""
-        ours = any(kind.__module__.startswith('mmdet_ovext.') for kind in type(self.model).__mro__)
-        if ours or is_stock_grounding(self.model):
+        if defined_here(type(self.model)) or is_stock_grounding(self.model):
             return None
         with _building(self._config):
             return closed_set_classes(self._config, self.model)
@@ -138,7 +138,8 @@ class LoadedModel:
         sample = self._predict(image, Request(names, per_class=True))
         if self.closed_set is None or 'label_names' in sample.pred_instances:
             return self._checked(sample, per_class=True)
-        sample.pred_instances = answer_names(sample.pred_instances, self.closed_set, names)
+        found = sample.pred_instances
+        sample.pred_instances = answer_names(found, self.closed_set, names, self._config)
         return self._checked(sample, per_class=False)
 
     def _predict(

@@ -5,6 +5,7 @@ from typing import Any
 from mmcv.transforms import Compose, LoadAnnotations, LoadImageFromFile
 from mmdet.datasets.transforms import LoadImageFromNDArray, PackDetInputs
 from mmengine.config import Config
+from mmengine.registry import Registry
 
 from ...datasets.transforms.sink_prompt import SinkPromptTransform
 
@@ -12,9 +13,16 @@ from ...datasets.transforms.sink_prompt import SinkPromptTransform
 META_KEYS = ('ori_shape', 'img_shape', 'scale_factor', 'text', 'per_class', 'custom_entities')
 
 
-def dataset_config(config: Config) -> dict:
-    """Return the settings of ``test_dataloader``'s dataset, or of the first that it wraps."""
-    dataset = config.test_dataloader.dataset
+def registered_class(registry: Registry, config: dict) -> type:
+    """Return a config's class, or ``object`` if it is unknown, which building it will report."""
+    kind = config.get('type')
+    kind = registry.get(kind) if isinstance(kind, str) else kind
+    return kind if isinstance(kind, type) else object
+
+
+def dataset_config(config: Config, loader: str = 'test_dataloader') -> dict:
+    """Return the settings of a loader's dataset, or of the first that it wraps."""
+    dataset = getattr(config, loader).dataset
     while 'dataset' in dataset or 'datasets' in dataset:  # a wrapper, such as ConcatDataset
         dataset = dataset['dataset'] if 'dataset' in dataset else dataset['datasets'][0]
     return dataset

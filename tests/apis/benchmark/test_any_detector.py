@@ -10,10 +10,11 @@ from mmdet.registry import MODELS
 from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
+from mmengine.structures import InstanceData
 from torch import nn
 
 from mmdet_ovext.apis.benchmark import run_benchmark
-from mmdet_ovext.apis.inference.closed_set import closed_set_classes
+from mmdet_ovext.apis.inference.closed_set import answer_names, closed_set_classes
 from mmdet_ovext.apis.model_index import resolve_model
 from mmdet_ovext.apis.runs import load_runs
 from mmdet_ovext.formats import ProbeSource
@@ -88,6 +89,14 @@ def test_mmdets_lvis_config_has_the_names_of_the_real_file(shared, tmp_path):
     listed = json.loads((shared / 'lvis/lvis_v1_train_cat_info.json').read_text())
     expected = tuple(c['name'] for c in sorted(listed, key=lambda c: c['id']))
     assert closed_set_classes(resolve_model(name, tmp_path).config, nn.Identity()) == expected
+
+
+@pytest.mark.parametrize(('kind', 'end'), [('CocoDataset', 9), ('VOCDataset', 10)])
+def test_a_voc_detector_names_the_last_pixel_of_a_box(kind, end):
+    config = Config(dict(test_dataloader=dict(dataset=dict(type=kind))))
+    boxes = torch.tensor([[2.0, 2, 9, 9]])
+    found = InstanceData(bboxes=boxes, scores=torch.ones(1), labels=torch.tensor([2]))
+    assert answer_names(found, BGR, ['red'], config).bboxes.tolist() == [[2, 2, end, end]]
 
 
 def find_patch(image, name, false_score=0.6):
