@@ -8,7 +8,7 @@ import torch
 from mmdet.models.detectors import GLIP, GroundingDINO
 from mmdet.registry import LOOPS
 from mmdet.structures import DetDataSample
-from mmengine.model import is_model_wrapper
+from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import TestLoop, autocast
 from torch import Tensor, nn
 
@@ -76,6 +76,11 @@ class PerClassTestLoop(TestLoop):
     def run_iter(self, idx: int, data_batch: dict) -> None:
         runner = self.runner
         model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        if isinstance(model, BaseTTAModel) and is_stock_grounding(model.module):
+            raise ValueError(
+                "PerClassTestLoop cannot augment mmdet's own detector: for --tta, set model.type "
+                "to 'SinkGroundingDINO' or 'SinkGLIP', which add no sinks by themselves"
+            )
         if not is_stock_grounding(model):
             super().run_iter(idx, data_batch)
             return

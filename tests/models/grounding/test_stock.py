@@ -145,6 +145,12 @@ class TestGroundingDINO:
         with pytest.raises(ValueError, match='ignores attention sinks'):
             Runner.from_cfg(config).test()
 
+    def test_tta_says_which_detector_takes_it(self, case):
+        config = copy.deepcopy(case.config)
+        config.model, config.load_from = dict(type='DetTTAModel', module=config.model), None
+        with pytest.raises(ValueError, match="for --tta, set model.type to 'SinkGroundingDINO'"):
+            Runner.from_cfg(config).test()
+
     def test_two_ranks(self, case, run_tool, tmp_path):
         config, outfile = write(case.config, tmp_path / 'stock.py'), tmp_path / 'boxes.json'
         options = ['--cfg-options', f'test_evaluator.outfile={outfile}']
