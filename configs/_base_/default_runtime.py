@@ -8,6 +8,7 @@ default_hooks = dict(
     checkpoint=dict(type='AtomicCheckpointHook', interval=1),
     strict_load=dict(type='StrictLoadHook'),
     novel_class_check=dict(type='NovelClassCheckHook'),
+    unknown_box_check=dict(type='UnknownBoxCheckHook'),
     sampler_seed=dict(type='DistSamplerSeedHook'),
     visualization=dict(type='PromptVisualizationHook'),
 )

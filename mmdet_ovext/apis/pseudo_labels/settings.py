@@ -128,6 +128,7 @@ def hash_settings(config: Config) -> str:
     """Hash all of a config that the labels depend on, less its data and its initial weights."""
     settings = config.to_dict()
     settings['model'].pop('soco_weights', None)
+    settings.get('default_hooks', {}).pop('unknown_box_check', None)  # it never acts on OLN
     for key in ('load_from', 'data_root', 'val_dataloader'):
         settings.pop(key, None)
     for key in ('train_dataloader', 'test_dataloader'):  # the stages bring their own data sets

@@ -15,13 +15,13 @@ import mmdet
 from ...formats import FilePath
 from .flops import count_predictions
 from .labels import align_labels, name_labels
-from .runs import resume_if_possible, supply_tta
+from .runs import prepare_training, supply_tta
 
 TOOLS = Path(mmdet.__file__).parent / '.mim' / 'tools'
 
 #: Each gets the script as a module and its parsed arguments, and may change both before ``main``.
 ADAPTERS: dict[str, Callable[[Any, Namespace], None]] = {
-    'train': resume_if_possible,
+    'train': prepare_training,
     'test': supply_tta,
     'analysis_tools/browse_dataset': name_labels,
     'analysis_tools/confusion_matrix': align_labels,

@@ -10,7 +10,7 @@ from mmengine.config import Config
 
 from ...checkpoints import latest_checkpoint
 from ...paths import defined_here
-from ..inference.pipeline import pipeline_steps
+from ..inference.pipeline import dataset_config, pipeline_steps, registered_class
 
 
 def script_config(args: Namespace) -> Config:
@@ -20,15 +20,20 @@ def script_config(args: Namespace) -> Config:
     return config
 
 
-def resume_if_possible(script: Any, args: Namespace) -> None:
-    """Have a bare ``--resume`` with no checkpoint yet keep ``load_from``, which mmdet drops."""
-    if args.resume != 'auto':
-        return
-    folder = args.work_dir
-    if folder is None:
-        folder = script_config(args).get('work_dir') or Path('work_dirs', Path(args.config).stem)
-    args.resume = latest_checkpoint(folder)
-    args.cfg_options = dict(args.cfg_options or {}, resume=args.resume is not None)
+def prepare_training(script: Any, args: Namespace) -> None:
+    """Check pseudo labels under mmdet's own runtime too, and keep ``load_from`` under ``--resume``.
+
+    mmdet drops ``load_from`` for a bare ``--resume``, even if there is no checkpoint yet.
+    """
+    config = script_config(args)
+    options = args.cfg_options = dict(args.cfg_options or {})
+    data = dataset_config(config, 'train_dataloader') if config.get('train_dataloader') else {}
+    if data.get('pseudo_file') and 'unknown_box_check' not in config.get('default_hooks', {}):
+        options['default_hooks.unknown_box_check.type'] = 'mmdet.UnknownBoxCheckHook'
+    if args.resume == 'auto':
+        default = config.get('work_dir') or Path('work_dirs', Path(args.config).stem)
+        args.resume = latest_checkpoint(default if args.work_dir is None else args.work_dir)
+        options['resume'] = args.resume is not None
 
 
 def supply_tta(script: Any, args: Namespace) -> None:
@@ -40,7 +45,7 @@ def supply_tta(script: Any, args: Namespace) -> None:
     if not args.tta:
         return
     config = script_config(args)
-    if not defined_here(_registered(MODELS, config.model)):
+    if not defined_here(registered_class(MODELS, config.model)):
         return
     options = args.cfg_options = dict(args.cfg_options or {})
     if 'type' not in config.get('tta_model', {}):
@@ -51,7 +56,7 @@ def supply_tta(script: Any, args: Namespace) -> None:
 
 def with_mirror_image(steps: list[dict]) -> list[dict]:
     """Turn a test pipeline into one that packs the image and its mirror image."""
-    packs = [issubclass(_registered(TRANSFORMS, step), PackDetInputs) for step in steps]
+    packs = [issubclass(registered_class(TRANSFORMS, step), PackDetInputs) for step in steps]
     if not any(packs):
         raise ValueError('--tta needs a tta_pipeline, or PackDetInputs in the test pipeline')
     index = packs.index(True)
@@ -60,9 +65,3 @@ def with_mirror_image(steps: list[dict]) -> list[dict]:
     flips = [dict(type='RandomFlip', prob=prob) for prob in (0.0, 1.0)]
     last = [dict(steps[index], meta_keys=tuple(keys)), *steps[index + 1 :]]
     return [*steps[:index], dict(type='TestTimeAug', transforms=[flips, *([x] for x in last)])]
-
-
-def _registered(registry: Any, config: dict) -> type:
-    """Return a config's class. An unknown one is left for the script to report."""
-    kind = config['type']
-    return (registry.get(kind) or object) if isinstance(kind, str) else kind

@@ -50,6 +50,8 @@ class FVLM(StrictLoading, FasterRCNN):
         **kwargs: ``FasterRCNN``'s.
     """
 
+    takes_unknown_boxes = True
+
     def __init__(
         self,
         *,

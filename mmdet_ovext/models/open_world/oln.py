@@ -23,6 +23,8 @@ class OLN(StrictLoading, TwoStageDetector):
         **kwargs: ``TwoStageDetector``'s.
     """
 
+    takes_unknown_boxes = True
+
     def __init__(self, backbone: dict, *, soco_weights: str | None = None, **kwargs: Any) -> None:
         if soco_weights:
             backbone = {key: value for key, value in backbone.items() if key != 'init_cfg'}

@@ -33,6 +33,8 @@ def sample(
 def quality_weights(samples: SamplingResult, targets: InstanceData, power: float) -> Tensor:
     """Return the loss weight of each positive: its box's foreground weight to ``power``."""
     if 'weights' not in targets:  # mmdet's own packing, which knows no unknown boxes
+        if (targets.labels < 0).any():
+            raise ValueError('unknown boxes need PackOVInputs at the end of the training pipeline')
         return samples.pos_priors.new_ones(len(samples.pos_inds))
     return targets.weights[samples.pos_assigned_gt_inds] ** power
 

@@ -49,6 +49,8 @@ class WildcardMatchingHead(DeformableDETRHead):
             classes asked for.
     """
 
+    takes_unknown_boxes = True
+
     def __init__(
         self,
         *,
@@ -237,4 +239,6 @@ class WildcardMatchingHead(DeformableDETRHead):
 def _split_weight(config: dict | None, default: str, weight: float) -> tuple[dict, float]:
     """Return a loss's config without its ``loss_weight``, which scales the sum, and that."""
     config = {'type': default, **(config or {})}
+    if config.pop('_delete_', False):  # mmengine leaves it in when the base config lacks the key
+        weight = 1.0
     return config, config.pop('loss_weight', weight)

@@ -44,6 +44,8 @@ class RegionPromptLearner(StrictLoading, BaseDetector):
         **kwargs: ``BaseDetector``'s.
     """
 
+    takes_unknown_boxes = True  # and leaves them out
+
     def __init__(self, *, backbone: dict, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.backbone = MODELS.build(dict(backbone, learn_prompt=True))

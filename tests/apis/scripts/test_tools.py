@@ -117,3 +117,27 @@ def test_tta_and_the_confusion_matrix_of_a_probing_run_with_sinks(run, confusion
     [log] = tmp_path.rglob('*.log')
     assert float(re.findall(r'bgfp/AP50: (\S+)', log.read_text())[-1]) > 0.5
     assert {('car', 'car'), ('person', 'person')} <= confusion(SINKS, **options)
+
+
+@pytest.mark.parametrize('pack', ['PackOVInputs', 'PackDetInputs'])
+def test_pseudo_labels_in_a_stock_detector_are_refused_under_mmdets_runtime(run, tmp_path, pack):
+    (tmp_path / 'stock.py').write_text(f"""
+_base_ = [
+    'mmdet::_base_/models/retinanet_r50_fpn.py',
+    'mmdet::_base_/default_runtime.py',
+    {config_path('_base_/datasets/ov-voc.py')!r},
+]
+model = dict(
+    backbone=dict(depth=18, base_channels=4, stem_channels=4, init_cfg=None),
+    neck=dict(in_channels=[4, 8, 16, 32], out_channels=4),
+    bbox_head=dict(num_classes=15, in_channels=4, feat_channels=4))
+optim_wrapper = dict(optimizer=dict(type='SGD', lr=0))
+train_cfg = dict(by_epoch=True, max_epochs=1)
+val_dataloader = val_evaluator = test_dataloader = test_evaluator = None
+""")
+    options = dict(train_dataloader__dataset__pipeline__5__type=pack)
+    with pytest.raises(ValueError, match='pseudo labels belong in OVDQUO, FVLM or OLN'):
+        run('train', 'stock.py', **options)
+    if pack == 'PackDetInputs':
+        run('train', 'stock.py', train_dataloader__dataset__pseudo_file=None, **options)
+        assert (tmp_path / 'work_dirs/stock/epoch_1.pth').is_file()

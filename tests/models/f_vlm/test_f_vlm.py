@@ -120,3 +120,10 @@ def test_clip_has_more_say_on_a_class_that_was_not_trained(build):
 def test_a_config_that_would_train_something_else_is_refused(build, overrides, message):
     with pytest.raises(ValueError, match=message):
         build(**overrides).loss(torch.randn(1, 3, 96, 96), [image([THING], [-1], [0.5])])
+
+
+def test_unknown_boxes_whose_weights_were_not_unpacked_are_refused(build):
+    sample = image([THING], [-1], [0.5])
+    del sample.gt_instances.weights
+    with pytest.raises(ValueError, match='unknown boxes need PackOVInputs'):
+        build().loss(torch.randn(1, 3, 96, 96), [sample])

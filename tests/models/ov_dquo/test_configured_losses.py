@@ -78,6 +78,11 @@ def test_loss_weight_equals_the_heads_own_options(losses):
     assert tripled['loss_bbox'] == pytest.approx(3 * 0.15)
 
 
+def test_delete_drops_the_default_weight_as_it_drops_an_inherited_one(losses):
+    found = losses(loss_bbox=dict(_delete_=True, type='L1Loss'))
+    assert found['loss_bbox'] == pytest.approx(0.15)
+
+
 def test_smooth_l1_by_hand(losses):
     found = losses(loss_bbox=dict(type='SmoothL1Loss', beta=1.0, loss_weight=1))
     assert found['loss_bbox'] == pytest.approx((0.05**2 + 0.1**2) / 2)
