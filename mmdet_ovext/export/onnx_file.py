@@ -67,7 +67,7 @@ def _convert(graph: DetectorGraph, example: tuple[Tensor, Tensor]) -> ir.Model:
         passes.RemoveUnusedNodesPass(),  # and with them the text encoder's weights
         passes.RemoveUnusedOpsetsPass(),
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
-        passes.DeduplicateInitializersPass(),
+        passes.DeduplicateHashedInitializersPass(),  # frozen CLIP is recorded once for each use
         passes.NameFixPass(),
         passes.ClearMetadataAndDocStringPass(),  # stack traces, with this machine's paths
     )
