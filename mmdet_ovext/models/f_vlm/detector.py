@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from mmdet.models.detectors import FasterRCNN
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample, SampleList
@@ -36,6 +37,16 @@ def fuse_scores(detector_logits: Tensor, clip_logits: Tensor, clip_weights: Tens
     return fused.softmax(dim=-1)[:, :-1]
 
 
+def share_wildcard(logits: Tensor, wildcard: Tensor, clip_logits: Tensor, novel: Tensor) -> Tensor:
+    """Add the wildcard's probability to the ``novel`` classes, (C,), in CLIP's proportions.
+
+    The detector learns to answer a novel object with the wildcard, whose logits are (R,), and not
+    with its name. The other logits are (R, C + 1), with the background last.
+    """
+    shares = wildcard[:, None] + clip_logits.log_softmax(dim=-1)
+    return torch.where(F.pad(novel, (0, 1)), torch.logaddexp(logits, shares), logits)
+
+
 @MODELS.register_module()
 class FVLM(StrictLoading, FasterRCNN):
     """Detects the classes that each data sample names in its ``text``.
@@ -44,7 +55,8 @@ class FVLM(StrictLoading, FasterRCNN):
 
     Args:
         base_classes: The classes that it is trained on. Testing trusts the detector more on them.
-        wildcard: The word that stands for unknown objects in training; ``None`` is plain F-VLM.
+        wildcard: The word that stands for unknown objects; ``None`` is plain F-VLM. Test with the
+            word of training.
         base_clip_weight: CLIP's exponent in the score of a base class; alpha in the paper.
         novel_clip_weight: Its exponent for any other class; beta.
         **kwargs: ``FasterRCNN``'s.
@@ -110,12 +122,12 @@ class FVLM(StrictLoading, FasterRCNN):
             names = prompted_names(sample)
             height, width = sample.img_shape
             boxes, own, clip = self._regions(image[None, :, :height, :width])
-            text = self.backbone.text([*names, BACKGROUND])
+            text = self.backbone.text([*names, self.wildcard or BACKGROUND, BACKGROUND])
             logits = self.roi_head.bbox_head.logits(own, text), LOGIT_SCALE * cosine(clip, text)
-            weights = text.new_tensor([self._clip_weight(name) for name in names])
+            novel = text.new_tensor([plain_name(x) not in self.base_classes for x in names]).bool()
             labels = torch.arange(len(names), device=image.device)
             prompts = labels[:, None] if sample.get('per_class') else labels[None]  # (P, C)
-            answers = [self._answer(boxes, logits, weights, prompt) for prompt in prompts]
+            answers = [self._answer(boxes, logits, novel[prompt], prompt) for prompt in prompts]
             store_answers(sample, answers, names, rescale=rescale)
         return batch_data_samples
 
@@ -129,19 +141,18 @@ class FVLM(StrictLoading, FasterRCNN):
         boxes = boxes / boxes.new_tensor([width, height] * 2)
         return boxes, embeddings, regions.coarse(boxes[None])[0] if len(boxes) else embeddings
 
-    def _clip_weight(self, name: str) -> float:
-        is_base = plain_name(name) in self.base_classes
-        return self.base_clip_weight if is_base else self.novel_clip_weight
-
     def _answer(
-        self, boxes: Tensor, logits: tuple[Tensor, Tensor], weights: Tensor, prompt: Tensor
+        self, boxes: Tensor, logits: tuple[Tensor, Tensor], novel: Tensor, prompt: Tensor
     ) -> InstanceData:
         """Detect the classes whose indices are in ``prompt``, which compete with the background."""
         own, clip = (torch.cat([x[:, prompt], x[:, -1:]], dim=1) for x in logits)
+        if self.wildcard:
+            own = share_wildcard(own, logits[0][:, -2], clip, novel)
+        weights = torch.where(novel, self.novel_clip_weight, self.base_clip_weight)
         cfg = self.test_cfg.rcnn
         found = select_detections(
             boxes,
-            fuse_scores(own, clip, weights[prompt]),
+            fuse_scores(own, clip, weights),
             score_thr=cfg.score_thr,
             iou_thr=cfg.nms.iou_threshold,
             max_boxes=cfg.max_per_img,

@@ -9,7 +9,7 @@ from mmengine import Config, init_default_scope
 from mmengine.structures import InstanceData
 
 from mmdet_ovext import config_path
-from mmdet_ovext.models.f_vlm.detector import fuse_scores
+from mmdet_ovext.models.f_vlm.detector import fuse_scores, share_wildcard
 
 NAMES = ('cat', 'dog')
 CAT, THING = [0.0, 0, 40, 40], [56.0, 56, 96, 96]
@@ -46,6 +46,24 @@ def test_scores_are_a_normalised_geometric_mean_with_the_detectors_background():
     detector, clip = torch.tensor([[0.16, 0.04, 0.8]]), torch.tensor([[0.25, 0.7, 0.05]])
     scores = fuse_scores(detector.log() + 3, clip.log() - 1, torch.tensor([0.5, 1.0]))
     assert scores[0].tolist() == pytest.approx([0.2 / 1.7, 0.7 / 1.7])
+
+
+def test_novel_classes_get_the_wildcards_probability_in_clips_proportions():
+    own, clip = torch.tensor([[0.1, 0.02, 0.03, 0.05]]), torch.tensor([[0.2, 0.5, 0.25, 0.05]])
+    novel = torch.tensor([False, True, True])
+    shared = share_wildcard(own.log(), torch.tensor([0.8]).log(), clip.log() + 7, novel)
+    assert shared.exp()[0].tolist() == pytest.approx([0.1, 0.42, 0.23, 0.05], rel=1e-5)
+
+
+@torch.no_grad()
+def test_the_wildcard_raises_the_scores_of_novel_classes_only(build):
+    def best(name, wildcard):
+        pixels = torch.randn(1, 3, 96, 96, generator=torch.Generator().manual_seed(0))
+        [sample] = build(wildcard=wildcard).eval().predict(pixels, [image(text=(name,))])
+        return sample.pred_instances.scores.max().item()
+
+    assert best('owl', 'object') > best('owl', None)
+    assert best('cat', 'object') == pytest.approx(best('cat', None), rel=1e-5)
 
 
 @pytest.mark.parametrize('border', [-1, 0])  # 0 drops anchors, and shifts the sampler's indices
