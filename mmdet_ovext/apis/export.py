@@ -17,6 +17,7 @@ import torch
 from mmcv.transforms import Compose
 from mmdet.datasets.transforms import FixScaleResize, PackDetInputs, Resize
 from mmdet.structures import DetDataSample
+from packaging.version import Version
 from torch import Tensor, nn
 
 from ..datasets.transforms.sink_prompt import SinkPromptTransform
@@ -164,7 +165,7 @@ def graph_thresholds(request: Request) -> Tensor:
 
 
 def _check_settings(request: Request, size: Sequence[int], options: dict) -> None:
-    if torch.__version__ < OLDEST_TORCH:
+    if Version(torch.__version__).release < OLDEST_TORCH:
         raise ValueError(
             f'export needs torch {".".join(map(str, OLDEST_TORCH))} or later, and this is '
             f'{torch.__version__}: run it in another environment. The file needs no torch'

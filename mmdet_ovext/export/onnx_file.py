@@ -11,12 +11,14 @@ import onnx_ir as ir
 import onnxruntime
 import torch
 from onnx_ir.passes import common as passes
-from onnxscript import opset18 as op
+from onnxscript import opset18
 from torch import Tensor
 
 from ..models.detections import Detections
 from .graph import DetectorGraph
 from .program import export_program
+
+op: Any = opset18  # its annotations leave out the Python constants that it takes
 
 OPSET = 18
 OUTPUTS = ('boxes', 'scores', 'labels')
@@ -115,8 +117,8 @@ class OnnxModel:
         if (size := sum(x.nbytes for x in weights if x is not None)) > MAX_BYTES:
             raise ValueError(f'its weights take {size / 2**30:.1f} GB, and an ONNX file holds 2')
         self._thresholds = model.graph.inputs.pop()
-        for output in model.graph.outputs:
-            output.shape = ir.Shape(['detections', *output.shape[1:]])
+        for output, rest in zip(model.graph.outputs, ([4], [], []), strict=True):
+            output.shape = ir.Shape(['detections', *rest])
         model.producer_name, model.producer_version = producer, None
         model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
 

@@ -62,7 +62,7 @@ def _pillow_weights(old: int, new: int, resample: int) -> Tensor:
     for first in range(0, old, _IMPULSES):
         impulses = np.eye(min(_IMPULSES, old - first), old, first, np.int32) * _HALF**2
         responses.append(Image.fromarray(impulses).resize((new, len(impulses)), resample))
-    return torch.from_numpy(np.concatenate(responses)).T
+    return torch.from_numpy(np.concatenate([np.asarray(x) for x in responses])).T
 
 
 class _PillowPass(nn.Module):

@@ -61,7 +61,9 @@ class Prompts(NamedTuple):
 
     def split(self, size: int) -> list['Prompts']:
         parts = zip(*(x.split(size) for x in (self.labels, self.text, self.boost)), strict=True)
-        return [Prompts(*part, self.general_text, self.best_name) for part in parts]
+        return [
+            self._replace(labels=labels, text=text, boost=boost) for labels, text, boost in parts
+        ]
 
 
 @MODELS.register_module()
