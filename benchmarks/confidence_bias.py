@@ -132,7 +132,8 @@ def study(inferencer: OVInferencer, data: ProbeSet, split: Mapping[int, str]) ->
         groups = ['' if box['iscrowd'] else split.get(box['category_id'], '') for box in boxes]
         return detect(inferencer, photo, names, objects.to(inferencer.device), groups)
 
-    answers, points = defaultdict(list), defaultdict(list)
+    answers: dict[str, list] = defaultdict(list)
+    points: dict[str, list] = defaultdict(list)
     with ImageLoop(count=data.probes.__len__) as loop:
         for task, (found, chosen) in loop.run((Task('', probe) for probe in data.probes), ask):
             for way, rows in zip(WAYS, found, strict=True):

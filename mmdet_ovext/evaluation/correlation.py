@@ -7,4 +7,4 @@ from numpy.typing import ArrayLike
 def pearson_r(x: ArrayLike, y: ArrayLike) -> float | None:
     """Return Pearson's r, or None if either side is constant, apart from rounding."""
     table = np.array([x, y], dtype=np.float64)
-    return float(np.corrcoef(table)[0, 1]) if (np.ptp(table, axis=1) > 1e-9).all() else None
+    return np.asarray(np.corrcoef(table)).item(1) if (np.ptp(table, axis=1) > 1e-9).all() else None

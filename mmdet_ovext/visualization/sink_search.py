@@ -46,7 +46,8 @@ def draw_agreement(axes: Axes, summary: dict) -> None:
     series = _by_kind(agreement['candidates'])
     for kind, entries in series.items():
         points = [(entry['search'], entry['benchmark']) for entry in entries]
-        marks += axes.plot(*zip(*points, strict=True), **_style(kind, summary) | dict(ls='', ms=8))
+        style: dict = dict(_style(kind, summary), ls='', ms=8)
+        marks += axes.plot(*zip(*points, strict=True), **style)
         for entry, point in zip(entries, points, strict=True):
             count = str(entry['sinks']['num_sinks'])
             axes.annotate(count, point, (5, 4), textcoords='offset points', fontsize='x-small')
