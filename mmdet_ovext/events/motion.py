@@ -44,6 +44,7 @@ class MotionGate:
     Attributes:
         moved: Where the latest frame differs from that of the previous look.
         is_entering: Whether motion has begun with the latest frame, and only along the edges.
+            Never while frames are far apart, since all motion would then seem to begin.
         is_due: Whether enough time had passed for the latest frame to be examined at all.
     """
 
@@ -72,7 +73,8 @@ class MotionGate:
         flicker, self._cells = _differs(cells, self._cells), cells
         self._learn(flicker, step)
         moving = self._find_motion(flicker)
-        self.is_entering = moving and seconds - self._motion > 1 and self._is_on_rim()
+        begun = moving and seconds - self._motion > 1
+        self.is_entering = begun and step < 2 * PERIOD and self._is_on_rim()
         if moving:
             self._motion = seconds
             return True

@@ -179,3 +179,13 @@ def test_what_stands_through_an_outage_starts_no_second_visit():
 def test_bad_zones_are_refused(zone, message):
     with pytest.raises(ValueError, match=message):
         check_zones([zone])
+
+
+@pytest.mark.parametrize('gap', [0.9, 1.5])
+def test_motion_at_the_edge_is_not_put_off_while_frames_are_far_apart(gap):
+    """So it is with a slow camera, and while other sources keep the model busy."""
+    gate, image = MotionGate(), np.full((HEIGHT, WIDTH, 3), 100, np.uint8)
+    gate.wants(0, image)
+    gate.look([])
+    image[50:130, :20] = 0
+    assert [gate.wants(n * gap, image) and not gate.is_entering for n in (1, 2, 3)] == [True] * 3
