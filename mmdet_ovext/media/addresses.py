@@ -10,9 +10,11 @@ SCHEMES = ('rtsp', 'rtsps', 'http', 'https', 'rtmp', 'rtmps', 'srt', 'udp', 'tcp
 _DEVICE_FORMATS = dict(darwin='avfoundation', win32='dshow')
 _DEVICE = re.compile(r'\d+|/dev/(video\d+|v4l/.+)|video=.+', re.ASCII)
 _SCHEME = re.compile(r'\s*([a-z][a-z0-9+.-]+)://', re.IGNORECASE)
-# Cameras take passwords in the query or the path, as in `/user=admin_password=x_channel=1`.
+# Cameras take passwords in the query or the path, as in `/user=admin_password=x_channel=1`, and
+# SRT servers as in `?streamid=read:gate:admin:x`.
 _SECRET = re.compile(
-    r'((?:pas|pw|psw|token|key|secret|auth|sig|cred)[a-z_-]*=|[?&]p=).*', re.I | re.S
+    r'((?:pas|pw|psw|token|jwt|key|secret|auth|sig|cred)[\w-]*=|[?&](?:p|streamid)=).*',
+    re.I | re.S,
 )
 
 

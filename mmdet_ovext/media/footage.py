@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..storage import OUTPUT_MARKER
 from . import images, video
+from .addresses import SCHEMES
 from .depth import STRETCHES
 from .images import ImageSource, read_image
 from .video import Frame, count_frames, is_video, read_video
@@ -58,6 +59,9 @@ def find_files(path: str | os.PathLike) -> list[Path]:
 def _search(path: str | os.PathLike) -> tuple[list[Path], list[Path]]:
     """Return the files to read, and the others."""
     if not os.path.exists(path):
+        scheme, is_url, _ = os.fspath(path).partition(':/')
+        if is_url and scheme.lower() in SCHEMES:  # the rest may hold a password
+            raise FileNotFoundError(f'{scheme}://...: give files. Only `ovext watch` reads a URL')
         raise FileNotFoundError(f'{path}: no such file or folder')
     if not os.path.isdir(path):
         return [Path(path)], []

@@ -140,12 +140,15 @@ class LiveSource:
     ) -> bool:
         # Recordings and HLS segments arrive faster than they play, and would be skipped through.
         length, began, played = (container.duration or 0) / av.time_base, self.seconds, 0.0
-        speed = 1 if length else 1.1 if container.format.name == 'hls' else math.inf
+        is_hls = container.format.name == 'hls'
+        speed = 1 if length else 1.1 if is_hls else math.inf
         for packet in container.demux():
             if packet.stream_index == stream.index and packet.size:
                 if speed < math.inf and packet.dts is not None and packet.time_base:
                     played = float((packet.dts - (stream.start_time or 0)) * packet.time_base)
                     self._closing.wait(min(max(began + played / speed - self.seconds, 0), 1))
+                if 0 < length < played - 0.5 and not is_hls:
+                    length, speed = 0, math.inf  # live MP4 states the length of its first fragment
                 packets.put(self.seconds, packet)
             if packets.fault:
                 raise ValueError(packets.fault)

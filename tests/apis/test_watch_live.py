@@ -1,6 +1,7 @@
 """Watching servers on loopback. Each test moves on when an event comes, not after a set time."""
 
 import base64
+import io
 import json
 import runpy
 import shutil
@@ -12,6 +13,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -137,6 +139,29 @@ def test_a_recording_on_a_server_plays_once(name, tmp_path, watching):
     assert [event['event'] for event in events] == ['start', 'end']
 
 
+def test_a_live_mp4_stream_that_drops_is_lost_and_not_finished(watching):
+    movie = io.BytesIO()
+    with av.open(movie, 'w', 'mp4', options=dict(movflags='empty_moov+frag_every_frame')) as file:
+        stream = file.add_stream('libx264', 25, width=160, height=96, options=dict(bf='0'))
+        for _ in range(200):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(scene(), format='bgr24')))
+        file.mux(stream.encode(None))
+
+    class Restreamer(MjpegCamera):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            with suppress(OSError):
+                self.wfile.write(movie.getvalue())
+
+    with ThreadingHTTPServer(('127.0.0.1', 0), Restreamer) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        events = watching(f'http://127.0.0.1:{server.server_port}/stream.mp4')
+        kinds = [next(events, {}).get('event') for _ in range(2)]
+        server.shutdown()
+    assert kinds == ['lost', 'back']
+
+
 def test_a_dead_source_does_not_stop_the_others(server, port, watching, monkeypatch):
     monkeypatch.setattr(command, 'GIVE_UP', 0)
     server.image = scene(20)
@@ -182,6 +207,8 @@ def test_a_wrong_url_is_an_error_without_the_password(
         'watch . --out x rtsp://me:{0}@127.0.0.1:{1}/gate',
         'watch . --min-object rtsp://127.0.0.1:{1}/gate?pwd={0}',
         'detect rtsp://me:{0}@127.0.0.1:{1}/gate',
+        'detect http://127.0.0.1:{1}/gate?pwd={0}',
+        'calibrate rtsp://127.0.0.1:{1}/user=me_password={0} --alarms-per-day 9 --out a.json',
     ],
 )
 def test_mistyped_commands_do_not_show_the_password(ovext, arguments, port, capsys):
@@ -196,6 +223,8 @@ def test_addresses():
     address = parse_address(f'RTSP://me:a@{SECRET}@[::1]:554/user=me_password={SECRET}&x_channel=1')
     assert address.name == 'rtsp://[::1]:554/user=me_password=***' and SECRET not in repr(address)
     assert address.target.startswith(f'rtsp://me:a@{SECRET}@')
+    for key in ('streamid=', 'jwt=', 'password1='):
+        assert parse_address(f'srt://[::1]:9?{key}me:{SECRET}').name == f'srt://[::1]:9?{key}***'
     assert parse_address(__file__) is None
     assert parse_address(0).format and parse_address(0) == parse_address('0')
 

@@ -155,6 +155,7 @@ class LiveCamera(Camera):
         elif not self._lost and (frame := self.source.take(PERIOD)):
             self._see(frame, live=True)
         elif ended:
+            logger.info('%s is a recording, and has played to its end.', self.name)
             self.close()
         else:
             return False
