@@ -20,6 +20,8 @@ _TIME = re.compile(r'\s*(\d{4})' + r'\D+(\d\d?)' * 5)
 
 def capture_time(path: str | os.PathLike) -> datetime | None:
     """Return the time on the camera's clock, or None if the file has no valid one."""
+    if not os.path.isfile(path):  # a pipe can be read only once
+        return None
     tags: dict = {}
     with suppress(Exception), warnings.catch_warnings():  # reading the pixels names any fault
         warnings.simplefilter('ignore')

@@ -102,6 +102,24 @@ def test_footage_too_short_for_its_bursts_gets_a_margin_and_says_so(ovext, model
     assert 'it supports 11000 a day, and this rate needs 6.67 s more' in capsys.readouterr().out
 
 
+def test_short_files_count_in_full(model, film):
+    """Frames are read 0.16 s apart, so the last three of each file are never looked at."""
+    for seed in range(3):
+        film(f'in/{seed}.mkv', [view(seed)] * 24, fps=25)
+    record = calibrate('in', 'red', None, 'a.json', alarms_per_day=9e4, burst=1, model=model)
+    assert record['footage']['seconds'] == 2.88
+
+
+def test_under_a_low_threshold_for_images_only_the_best_weak_box_starts_a_visit(color_model, film):
+    model = color_model(scores=(0.1, 0.2, 0.05))
+    folder = film('yard.mkv', [view()] * 5 + [view(red=8, blue=90)] * 5, fps=5).parent
+    for index in range(9):
+        save(view(index), folder / f'in/{index}.png')
+    names, file = ['red', 'blue'], folder / 'a.json'
+    assert calibrate(folder / 'in', names, 0.3, file, model=model)['score_thr'] < 0.01
+    assert [visit.best.label for visit in watched(folder / 'yard.mkv', model, file)] == [0]
+
+
 def test_a_calibration_holds_for_its_zone(model, yard):
     record = calibrate(yard, 'red', None, 'a.json', alarms_per_day=1e5, zones=[RIGHT], model=model)
     assert (record['score_thr'], record['highest']) == (0.15, [])
@@ -152,6 +170,10 @@ def test_frames_of_a_still_scene_and_photos_of_a_burst_count_once(model, film):
     film('still.mkv', [view(red=x) for x in range(60)], fps=1)
     with pytest.raises(ValueError, match='there are 1; 11 more show the same still scene'):
         calibrate('still.mkv', 'red', 0.3, 'a.json', model='never loaded')
+    for index in range(9):
+        save(view(red=index), f'untimed/{index}.png')
+    with pytest.raises(ValueError, match='there are 1; .*photos without an EXIF capture time'):
+        calibrate('untimed', 'red', 0.3, 'a.json', model='never loaded')
     for index in range(18):
         save(view(index), f'in/{index:02d}.png', f'{10 + index // 2}:00:0{index % 2}')
     with pytest.raises(ValueError, match='there are 9; .*add 5 more, or allow a rate of 0.29'):
@@ -233,3 +255,6 @@ def test_results_of_videos_load_in_supervision(model, film, save_frames):
         assert np.abs(dataset[1][1].astype(int) - bgr(view(red=8))).mean() < 2  # no box is drawn
         photos, counts = read_labelled('out/detections.json', '.', None)
         assert counts == dict(red=3) and [x.read().shape for x in photos] == [(96, 128, 3)] * 4
+        detect_photos('in', 'red', 'out', model=model, save_frames=True, frame_stride=2)
+        names = sorted(path.name for path in Path('out/frames').glob('*.jpg'))
+        assert names == ['00001_a_0.jpg', '00002_a_2.jpg']

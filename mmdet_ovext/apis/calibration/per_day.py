@@ -46,13 +46,12 @@ class PerDay:
         self.needed = seconds_needed(self.rate, self.burst)
         self.promise: dict = dict(alarms_per_day=self.rate, zones=self.zones)
         self.settings: dict = dict(unit='visits')
-        self._videos: dict[str, Path] = {}  # by hash
+        self._videos: dict[str, tuple[Path, float]] = {}  # with the stated length, by hash
         self._left_out: Counter[str] = Counter()
         self._unreadable: list[dict] = []
 
     def check(self, files: Sequence[Path], learned: Collection[str]) -> None:
         """Choose the videos that count, and refuse them if their headers say they are too short."""
-        lengths = []
         for path in files:
             if path.is_file() and not is_video(path):
                 self._left_out['photos'] += 1
@@ -65,10 +64,10 @@ class PerDay:
             if (key := hash_file(path)) in learned or key in self._videos:
                 self._left_out['taught' if key in learned else 'duplicates'] += 1
             else:
-                self._videos[key] = path
-                lengths.append(length)
+                self._videos[key] = path, length
+        lengths = [length for _, length in self._videos.values()]
         if all(lengths) and sum(lengths) < self.needed:  # a raw stream states no length
-            # The run counts up to the last frame that it reads.
+            # Advise on the safe side: a header can state more than the frames fill.
             raise ValueError(self._too_short(sum(max(0, x - READ_GAP) for x in lengths)))
 
     def fit(
@@ -85,10 +84,10 @@ class PerDay:
         starts: list[list[float]] = [[] for _ in thresholds]
         scenes, seconds = Scenes(), 0.0
         with ImageLoop(journal) as loop:
-            for key, path in self._videos.items():
+            for key, (path, stated) in self._videos.items():
                 stored = cast(OVInferencer, _Stored(inferencer, loop, key))
                 lookout = Lookout(stored, request, self.zones)
-                trackers = list(map(VisitTracker, thresholds.tolist()))
+                trackers, began = list(map(VisitTracker, thresholds.tolist())), seconds
                 for frame, length in _with_lengths(footage := Footage(path, gap=READ_GAP)):
                     seconds += length
                     if (look := lookout.see(frame)) is None:
@@ -103,6 +102,8 @@ class PerDay:
                             suspects.add((key, visit.id), box, path, frame)
                 if footage.error:
                     self._report(path, footage.error)
+                else:  # the frames after the last one read, which add up over many short files
+                    seconds += min(max(began + stated - seconds, 0), READ_GAP)
         if seconds < self.needed:
             raise ValueError(self._too_short(seconds))
 

@@ -102,6 +102,8 @@ class PerImage:
                 f'{alike:,} more show the same still scene or burst, which counts once in '
                 f'{describe_duration(SCENE_LENGTH.total_seconds())}'
             )
+            if counts['photos']:
+                notes[-1] += ', and just once in photos without an EXIF capture time'
         if counts.get('taught'):
             notes.append(f'{counts["taught"]:,} more were used to teach the model')
         if counts['frames']:

@@ -23,7 +23,8 @@ from ..inference.boxes import to_boxes, to_instances
 from ..inference.inferencer import OVInferencer
 from ..inference.loop import ImageLoop, Task
 from ..inference.request import Request
-from .visits import Span, VisitCounter, tracking_request
+from ..watch.looking import tracking_request
+from .visits import Span, VisitCounter
 
 
 @dataclass(slots=True)
@@ -110,7 +111,8 @@ class DetectionRun:
             fields, boxes = _parse(self.journal.get(f'{source.key}/{number}') or b'')
             image = dict(id=source.first_id + number, file_name=str(source.path), **fields)
             if 'frame' in fields:  # readers of COCO tell images apart by file_name
-                name = self.frames and self.frames.folder / _frame_name(source, number)
+                saved = _frame_name(source, number, fields['frame'])
+                name = self.frames and self.frames.folder / saved
                 name_in_video = f'{source.path}#frame={fields["frame"]}'
                 image.update(file_name=str(name or name_in_video), video=str(source.path))
             if source.time:
@@ -128,7 +130,8 @@ class DetectionRun:
                 if frame.index is not None:
                     counter.add(frame, boxes)
                     if self.frames:
-                        self.frames.write(_frame_name(source, source.count), _clean_jpeg(frame))
+                        name = _frame_name(source, source.count, frame.index)
+                        self.frames.write(name, _clean_jpeg(frame))
                 source.count += 1
         source.fps, source.visits = first.fps, counter.finish()
 
@@ -169,8 +172,9 @@ def _parse(answer: bytes) -> Finding:
     return fields, [Box(*row) for row in rows]
 
 
-def _frame_name(source: Source, number: int) -> str:
-    return picture_name(source.first_id + number, source.path, '.jpg')
+def _frame_name(source: Source, number: int, index: int) -> str:
+    """With the index in it, boxes that a user corrected cannot come to label another frame."""
+    return picture_name(source.first_id + number, source.path, f'_{index}.jpg')
 
 
 def _clean_jpeg(frame: Frame) -> bytes:

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from ...events import READ_GAP, Change, MotionGate, VisitTracker, tracking_floor
+from ...events import READ_GAP, Change, MotionGate, VisitTracker
 from ...formats.detection_files import Box
 from ...media.video import Frame
 from ..inference.request import Request
@@ -20,12 +19,6 @@ class Span(NamedTuple):
     best: float
 
 
-def tracking_request(request: Request) -> Request:
-    """Return an accepted request that also keeps the weaker boxes, which continue a visit."""
-    assert request.score_thr is not None
-    return replace(request, score_thr=tracking_floor(request.score_thr), rest_thr=None)
-
-
 class VisitCounter:
     """The motion gate and the tracker of one video."""
 
@@ -37,7 +30,7 @@ class VisitCounter:
         self._read, self._spans = -math.inf, dict[int, Span]()
 
     def add(self, frame: Frame, boxes: Sequence[Box]) -> None:
-        """Take the next frame, with its boxes under :func:`tracking_request`."""
+        """Take the next frame, with its boxes under ``tracking_request``."""
         if frame.seconds - self._read >= READ_GAP - 1e-6:  # the frames that watching reads
             self._read = frame.seconds
             if self._gate.wants(frame.seconds, frame.image):

@@ -25,13 +25,21 @@ def find_looks(
     return filter(None, map(Lookout(inferencer, request, zones).see, frames))
 
 
+def tracking_request(request: Request) -> Request:
+    """Return an accepted request that also keeps the weaker boxes, which continue a visit."""
+    assert request.score_thr is not None
+    # A threshold for a share of images can be so low that one object would start many visits.
+    daily = request.calibration and request.calibration.alarms_per_day
+    rest = None if daily or request.rest_thr is None else tracking_floor(request.rest_thr)
+    return replace(request, score_thr=tracking_floor(request.score_thr), rest_thr=rest)
+
+
 class Lookout:
     """The motion gate of one source, with the model behind it."""
 
     def __init__(self, inferencer: OVInferencer, request: Request, zones: Zones = ()) -> None:
-        assert request.score_thr is not None
         self._inferencer, self._gate = inferencer, MotionGate(zones, request.min_object)
-        self._request = replace(request, score_thr=tracking_floor(request.score_thr), rest_thr=None)
+        self._request = tracking_request(request)
         self._whole: Window | None = None
         self._tiles: list[Window] = []  # the one that has waited longest first
         self._pending: set[Window] = set()
