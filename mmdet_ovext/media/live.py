@@ -142,8 +142,12 @@ class LiveSource:
         length, began, played = (container.duration or 0) / av.time_base, self.seconds, 0.0
         is_hls = container.format.name == 'hls'
         speed = 1 if length else 1.1 if is_hls else math.inf
+        # A snapshot's URL gives one picture, and would be lost and back several times a second.
+        count, unsure = 0, int(container.format.name.endswith('_pipe'))
         for packet in container.demux():
-            if packet.stream_index == stream.index and packet.size:
+            is_video = packet.stream_index == stream.index and packet.size > 0
+            count += is_video
+            if is_video and count > unsure:
                 if speed < math.inf and packet.dts is not None and packet.time_base:
                     played = float((packet.dts - (stream.start_time or 0)) * packet.time_base)
                     self._closing.wait(min(max(began + played / speed - self.seconds, 0), 1))
@@ -154,6 +158,8 @@ class LiveSource:
                 raise ValueError(packets.fault)
             if self._closing.is_set() or self.seconds - max(began, self._decoded) > TIMEOUT:
                 return self._closing.is_set()
+        if unsure and count == 1:
+            raise ValueError('it is a single picture, not a video stream')
         return self.connected and 0 < length < played + 2
 
     def _decode(self, stream: av.VideoStream, packets: '_Packets') -> None:

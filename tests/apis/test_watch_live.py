@@ -33,6 +33,9 @@ def scene(x=None, scale=1):
     return image
 
 
+PAGES = {'/': b'<html>Log in</html>', '/snapshot': cv2.imencode('.jpg', scene())[1].tobytes()}
+
+
 class MjpegCamera(BaseHTTPRequestHandler):
     """Sends ``server.image`` behind a password. ``server.mode`` can make it hang up or stall."""
 
@@ -40,14 +43,15 @@ class MjpegCamera(BaseHTTPRequestHandler):
         login = 'Basic ' + base64.b64encode(f'viewer:{SECRET}'.encode()).decode()
         allowed, server = self.headers['Authorization'] == login, self.server
         found = self.path.startswith('/gate') and server.mode != 'down'
-        self.send_response(401 if not allowed else 200 if found or self.path == '/' else 404)
+        self.send_response(401 if not allowed else 200 if found or self.path in PAGES else 404)
         self.send_header('WWW-Authenticate', 'Basic realm="camera"')
+        if allowed and self.path in PAGES:
+            self.send_header('Content-Length', len(PAGES[self.path]))
         if found:
             self.send_header('Content-Type', 'multipart/x-mixed-replace; boundary=frame')
         self.end_headers()
         with suppress(OSError):
-            if self.path == '/':
-                self.wfile.write(b'<html>Log in</html>')
+            self.wfile.write(PAGES.get(self.path, b'') * allowed)
             while allowed and found and server.mode != 'down':
                 if server.mode == 'up':
                     jpeg = cv2.imencode('.jpg', server.image)[1].tobytes()
@@ -178,6 +182,7 @@ def test_a_dead_source_does_not_stop_the_others(server, port, watching, monkeypa
     [
         ('{url}/wrong', '404 Not Found'),
         ('{url}/', 'not a video stream'),
+        ('{url}/snapshot', 'a single picture'),
         (f'http://nobody:{SECRET}@127.0.0.1:{{own}}/gate', 'check the user name and password'),
         (f'rtsp://viewer:{SECRET}@127.0.0.1:{{port}}/gate', 'Connection refused'),
     ],
