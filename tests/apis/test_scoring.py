@@ -92,7 +92,7 @@ def test_detect_output_is_mapped_by_name_and_scored_on_what_it_covers(score):
         (lambda d: d['images'][0].update(file_name='other/a.jpg'), 'both match image 1'),
         (lambda d: d['images'][0].update(width=40), 'has another size'),
         (lambda d: d['categories'][0].update(name='puppy'), "unknown class 'puppy'"),
-        (lambda d: d.update(info=dict(format_version=2), images=0), 'version 2; this reads 1'),
+        (lambda d: d.update(info=dict(format_version=3), images=0), 'version 3; this reads 1 to 2'),
         (lambda d: d['info']['settings'].update(per_class=False), 'in one prompt.*--per-class'),
         (lambda d: d['info']['settings'].update(score_thr=0.3), '0.3 were dropped.*--score-thr 0'),
     ],

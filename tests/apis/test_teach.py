@@ -14,7 +14,8 @@ from safetensors.torch import save_file
 from torchvision.ops import box_iou
 
 from mmdet_ovext import OVInferencer
-from mmdet_ovext.apis import calibrate, calibration, teach
+from mmdet_ovext.apis import calibrate, teach
+from mmdet_ovext.apis.calibration import command as calibration
 from mmdet_ovext.apis.teach import command
 from mmdet_ovext.apis.teach.fitting import _folds
 from mmdet_ovext.formats.taught import read_taught, write_taught

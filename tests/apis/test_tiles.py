@@ -119,7 +119,7 @@ def test_too_many_tiles_are_refused_before_the_run(scene, color_model, film, tmp
     with pytest.raises(ValueError, match=message):
         detect_photos(['a.png', scene], 'red', 'out', model=config, min_object=4)
     with pytest.raises(ValueError, match=message):
-        calibrate(['a.png', scene], 'red', 0.9, 'out.json', model=config, min_object=4)
+        calibrate(['a.png', scene], 'red', 0.96, 'out.json', model=config, min_object=4)
     with pytest.raises(ValueError, match='v.mp4: .* tiles'):
         detect_photos(
             ['a.png', film('v.mp4', [Image.open(scene)])], 'red', 'out', model=config, min_object=4
