@@ -164,7 +164,11 @@ def test_bad_usage_is_one_line(main, capsys):
     with pytest.raises(SystemExit, match='2'):
         main(['calibrate', 'a.jpg'])
     [line] = capsys.readouterr().err.splitlines()
-    assert 'required: --alarm-rate, --out' in line
+    assert 'required: --out' in line
+    with pytest.raises(SystemExit, match='2'):
+        main(['calibrate', 'a.jpg', '--out', 'a.json'])
+    [line] = capsys.readouterr().err.splitlines()
+    assert '--alarm-rate --alarms-per-day is required' in line
     assert main(['detect', 'a.jpg']) == 2
     assert 'no classes were given' in capsys.readouterr().err
 
