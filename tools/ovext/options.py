@@ -75,6 +75,19 @@ def request_options(args: argparse.Namespace) -> dict:
     return dict(class_options(args), **{key: getattr(args, key) for key in keys})
 
 
+def add_threshold_options(
+    parser: argparse.ArgumentParser, meaning: str = 'keep boxes that score above T, from 0 to 1'
+) -> None:
+    """Add ``--score-thr``, whose help is ``meaning``, and ``--calibration``, which excludes it."""
+    add = parser.add_mutually_exclusive_group().add_argument
+    add('--score-thr', type=float, metavar='T', help=f"{meaning} (default: the model's own)")
+    add(
+        '--calibration',
+        metavar='FILE',
+        help='from `ovext calibrate`: the threshold, and all that is not given',
+    )
+
+
 def add_zone_option(parser: argparse.ArgumentParser) -> None:
     """Add the option that limits where objects count. It gives the keyword argument ``zones``."""
     parser.add_argument(

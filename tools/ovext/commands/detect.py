@@ -8,6 +8,7 @@ from ..options import (
     SOME_UNREADABLE,
     add_model_options,
     add_request_options,
+    add_threshold_options,
     model_options,
     request_options,
 )
@@ -24,18 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='DIR',
         help='receives the results; a killed run continues there (default: %(default)s)',
     )
-    threshold = parser.add_mutually_exclusive_group().add_argument
-    threshold(
-        '--score-thr',
-        type=float,
-        metavar='T',
-        help="keep boxes that score above T, from 0 to 1 (default: the model's own)",
-    )
-    threshold(
-        '--calibration',
-        metavar='FILE',
-        help='from `ovext calibrate`: the threshold, and all that is not given',
-    )
+    add_threshold_options(parser)
     add(
         '--frame-stride',
         type=int,

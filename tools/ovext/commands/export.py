@@ -5,7 +5,13 @@ import os
 
 from ..console import say
 from ..imports import lasting_imports
-from ..options import add_model_options, add_request_options, model_options, request_options
+from ..options import (
+    add_model_options,
+    add_request_options,
+    add_threshold_options,
+    model_options,
+    request_options,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,18 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='of the pictures that the file will take',
     )
     add('--out', required=True, metavar='FILE', help='the ONNX file')
-    threshold = parser.add_mutually_exclusive_group().add_argument
-    threshold(
-        '--score-thr',
-        type=float,
-        metavar='T',
-        help="keep boxes that score above T, from 0 to 1 (default: the model's own)",
-    )
-    threshold(
-        '--calibration',
-        metavar='FILE',
-        help='from `ovext calibrate`: the threshold, and all that is not given',
-    )
+    add_threshold_options(parser)
     add('--test-photo', metavar='FILE', help='to check the file on (default: a built-in photo)')
     add_model_options(parser)
 

@@ -15,6 +15,7 @@ from ..options import (
     SOME_UNREADABLE,
     add_model_options,
     add_request_options,
+    add_threshold_options,
     add_zone_option,
     model_options,
     request_options,
@@ -38,18 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='DIR',
         help='receives the events, pictures and clips (default: %(default)s)',
     )
-    threshold = parser.add_mutually_exclusive_group().add_argument
-    threshold(
-        '--score-thr',
-        type=float,
-        metavar='T',
-        help="a box above T, from 0 to 1, starts a visit (default: the model's own)",
-    )
-    threshold(
-        '--calibration',
-        metavar='FILE',
-        help='from `ovext calibrate`: the threshold, and all that is not given',
-    )
+    add_threshold_options(parser, 'a box above T, from 0 to 1, starts a visit')
     add(
         '--max-disk',
         type=float,
